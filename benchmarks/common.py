@@ -1,0 +1,58 @@
+"""Data loading, timing and tables for the benchmarks."""
+
+import argparse
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def argument_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        help="folder of NAME.npz files (x_train, y_train, x_test, y_test); "
+        "without it, images come from tensorflow-datasets",
+    )
+    return parser
+
+
+def load_images(name, folder):
+    """Return `x_train, y_train, x_test, y_test`, with images as stored (uint8)."""
+    if folder:
+        arrays = np.load(folder / f"{name}.npz")
+        parts = [arrays[key] for key in ("x_train", "y_train", "x_test", "y_test")]
+    else:
+        import tensorflow_datasets as tfds
+
+        splits = tfds.load(name, split=["train", "test"], batch_size=-1, as_supervised=True)
+        parts = [array for split in tfds.as_numpy(splits) for array in split]
+    return parts[0], parts[1].ravel().astype(np.int32), parts[2], parts[3].ravel().astype(np.int32)
+
+
+def load_pixels(name, folder):
+    """Like `load_images`, as flat rows of pixels/255."""
+    x_train, y_train, x_test, y_test = load_images(name, folder)
+    x_train, x_test = (x.reshape(len(x), -1).astype(np.float32) / 255 for x in (x_train, x_test))
+    return x_train, y_train, x_test, y_test
+
+
+def timed(function, *args, **kwargs):
+    """Return the seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = function(*args, **kwargs)
+    return time.perf_counter() - start, result
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

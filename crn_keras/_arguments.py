@@ -1,0 +1,38 @@
+"""Checks on constructor arguments, worded alike everywhere."""
+
+import math
+import numbers
+import random
+from collections.abc import Collection
+from typing import Any
+
+
+def positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{name}` must be a positive, finite number. Received: {name}={value!r}")
+    return float(value)
+
+
+def integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(
+            f"`{name}` must be an integer of at least {minimum}. Received: {name}={value!r}"
+        )
+    return int(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+    if value not in tuple(choices):
+        raise ValueError(f"`{name}` must be one of {list(choices)}. Received: {name}={value!r}")
+    return value
+
+
+def unused(name: str, value: Any, is_unused: bool, reason: str) -> None:
+    """Refuse an option that would be silently ignored."""
+    if is_unused and value is not None:
+        raise ValueError(f"`{name}` does not apply with {reason}. Leave it out.")
+
+
+def seed(value: Any) -> int:
+    """Return the seed, or one from the generator that `keras.utils.set_random_seed` seeds."""
+    return random.randrange(2**31) if value is None else integer("seed", value, minimum=0)

@@ -1,0 +1,8 @@
+"""Keras layers."""
+
+from crn_keras.layers.contractive_dense import ContractiveDense
+from crn_keras.layers.input_scaling import InputScaling
+from crn_keras.layers.max_min import MaxMin
+from crn_keras.layers.svm_head import SVMHead
+
+__all__ = ["ContractiveDense", "InputScaling", "MaxMin", "SVMHead"]

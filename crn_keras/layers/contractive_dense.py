@@ -1,0 +1,119 @@
+"""The hidden layer of a Contractive Rectifier Network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor, serializable
+from crn_keras.constraints import Contraction
+from crn_keras.layers.max_min import max_min
+from crn_keras.numerics.clipping import clip_singular_values
+from crn_keras.numerics.norms import is_contraction
+
+ACTIVATIONS = {"relu": ops.relu, "maxmin": max_min, "linear": lambda inputs: inputs}
+
+
+@serializable
+class ContractiveDense(keras.layers.Layer):
+    """A dense layer that never increases the L2 distance between two inputs.
+
+    The kernel is projected when it is initialised, set, saved or loaded, and after every optimizer
+    step. Pass `crn_keras.callbacks.SVDProjection` to `fit` to project less often and train faster.
+
+    Args:
+        units: Width of the output.
+        activation: `"relu"`, `"maxmin"` (see `MaxMin`), or `"linear"` or `None` for neither.
+        use_bias: Whether to add a bias.
+        kernel_initializer: Initializer of the kernel, before its projection.
+
+    Input shape:
+        `(..., features)`.
+
+    Output shape:
+        `(..., units)`.
+
+    Example:
+
+    ```python
+    keras.Sequential([keras.Input((784,)), ContractiveDense(512, "maxmin"), SVMHead(10)])
+    ```
+
+    Reference:
+        An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",
+        ICCV 2015, section 3.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | None = "relu",
+        *,
+        use_bias: bool = True,
+        kernel_initializer: Any = "orthogonal",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = _arguments.integer("units", units)
+        self.activation = _arguments.one_of("activation", activation or "linear", ACTIVATIONS)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.input_spec = keras.InputSpec(min_ndim=2)
+
+    def build(self, input_shape: tuple) -> None:
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(input_shape[-1], self.units),
+            initializer=self._initial_kernel,
+            constraint=Contraction(),
+        )
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
+        self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
+
+    def _initial_kernel(self, shape: tuple, dtype: str) -> Tensor:
+        kernel = self.kernel_initializer(shape, dtype)
+        initializer = self.kernel_initializer
+        if isinstance(initializer, keras.initializers.Orthogonal) and abs(initializer.gain) <= 1:
+            return kernel
+        return clip_singular_values(kernel)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        outputs = ops.matmul(inputs, self.kernel)
+        if self.bias is not None:
+            outputs = ops.add(outputs, self.bias)
+        return ACTIVATIONS[self.activation](outputs)
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return (*input_shape[:-1], self.units)
+
+    def restore_contraction(self) -> None:
+        """Project the kernel, unless it is contractive already: then it keeps every bit."""
+        if self.built and not is_contraction(self.kernel.numpy()):
+            self.kernel.assign(clip_singular_values(self.kernel))
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        super().set_weights(weights)
+        self.restore_contraction()
+
+    def save_own_variables(self, store: Any) -> None:
+        # A checkpoint can fall between two of `SVDProjection`'s projections.
+        self.restore_contraction()
+        super().save_own_variables(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self.restore_contraction()
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "activation": self.activation,
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+        }

@@ -1,0 +1,37 @@
+"""The norm-preserving rectifier."""
+
+import keras
+from keras import ops
+
+from crn_keras._backend import Tensor, serializable
+
+
+def max_min(inputs: Tensor) -> Tensor:
+    """Sort each pair of units (i, i + half). An odd last unit passes through."""
+    half = inputs.shape[-1] // 2
+    cuts = [half, 2 * half] if inputs.shape[-1] % 2 else 2
+    first, second, *odd = ops.split(inputs, cuts, axis=-1)
+    # One rectifier a pair; its gradient is far cheaper than those of maximum and minimum.
+    excess = ops.relu(first - second)
+    return ops.concatenate([second + excess, first - excess, *odd], axis=-1)
+
+
+@serializable
+class MaxMin(keras.layers.Layer):
+    """Replaces each pair of units by its maximum and its minimum.
+
+    It only permutes its inputs, so unlike ReLU it loses none of their norm or their gradient's.
+    Unit `i` is paired with unit `i + units // 2`.
+
+    Input and output shape:
+        `(..., units)`.
+
+    Reference:
+        Anil, Lucas and Grosse, "Sorting Out Lipschitz Function Approximation", ICML 2019.
+    """
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return max_min(inputs)
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return input_shape

@@ -1,0 +1,174 @@
+"""Maximum-margin losses. Each takes integer, one-hot or -1/+1 labels."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor, serializable
+from crn_keras._chain import WatchesModel
+from crn_keras._labels import one_hot_labels
+from crn_keras.layers import InputScaling
+from crn_keras.layers.svm_head import one_column_a_class, squared_gaps
+
+# Takes the true class out of a minimum over classes; small enough to survive further arithmetic.
+_FAR = 1e9
+
+
+@serializable
+class SVMLoss(keras.losses.Loss):
+    """The slack of a soft-margin SVM; `SVMHead` adds the penalty on the weights.
+
+    Args:
+        squared: Whether to square each slack.
+        multi_class: `"ovr"` sums the slacks `max(0, 1 - y_j f_j)` of all one-vs-rest machines.
+            `"crammer_singer"` takes `max(0, 1 + max_j f_j - f_y)` over the wrong classes `j`.
+            For two classes both are the binary slack `max(0, 1 - y f)`.
+
+    Example:
+
+    ```python
+    model.compile("sgd", SVMLoss(squared=True))
+    ```
+
+    Reference:
+        An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",
+        ICCV 2015, equation 21.
+    """
+
+    def __init__(self, *, squared: bool = False, multi_class: str = "ovr", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.squared = squared
+        self.multi_class = _arguments.one_of("multi_class", multi_class, ("ovr", "crammer_singer"))
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        scores = one_column_a_class(y_pred)
+        hot = ops.cast(one_hot_labels(y_true, scores.shape[-1]), scores.dtype)
+        if self.multi_class == "crammer_singer" and scores.shape[-1] > 2:
+            margins = ops.min(_leads(hot, scores) + _FAR * hot, axis=1, keepdims=True)
+        else:
+            margins = functional_margins(hot, scores)
+        slack = ops.relu(1.0 - margins)
+        return ops.sum(ops.square(slack) if self.squared else slack, axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "squared": self.squared, "multi_class": self.multi_class}
+
+
+@serializable
+class SoftmaxLoss(keras.losses.Loss):
+    """Cross-entropy on raw scores, for the paper's softmax baseline."""
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        scores = one_column_a_class(y_pred)
+        hot = ops.cast(one_hot_labels(y_true, scores.shape[-1]), scores.dtype)
+        return ops.logsumexp(-_leads(hot, scores), axis=1)
+
+
+class _GeometricLoss(WatchesModel, keras.losses.Loss):
+    """A loss on the distances from a row to the boundaries between its class and each other."""
+
+    def __init__(self, model: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.watch(model)
+
+    def distances(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
+        """Return signed distances in the space that the head sees, and the one-hot labels."""
+        scores = one_column_a_class(y_pred)
+        hot = ops.cast(one_hot_labels(y_true, scores.shape[-1]), scores.dtype)
+        weights = ops.cast(one_column_a_class(self.watched_layers()[-1].kernel), scores.dtype)
+        gaps = squared_gaps(hot, weights) + hot
+        return _leads(hot, scores) * ops.rsqrt(ops.maximum(gaps, 1e-12)), hot
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.model_config()}
+
+
+@serializable
+class RadiusLoss(_GeometricLoss):
+    """Trains a contractive network for a certified radius.
+
+    With `r_j = (f_y - f_j) / ||w_y - w_j||`, the certified distance to class `j`, the loss is the
+    softened hinge `softness * log(1 + sum_j exp((1 - r_j / radius) / softness))`.
+
+    Args:
+        radius: The target, in the units of the model's input.
+        model: The model, whose last layer holds the `w`. A `CRN` needs none.
+        softness: Width of the hinge's corner, as a share of the radius.
+
+    Example:
+
+    ```python
+    model.compile("adam", RadiusLoss(0.5, model=model))
+    ```
+    """
+
+    def __init__(
+        self, radius: float, *, model: Any = None, softness: float = 0.25, **kwargs: Any
+    ) -> None:
+        super().__init__(model, **kwargs)
+        self.radius = _arguments.positive("radius", radius)
+        self.softness = _arguments.positive("softness", softness)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        distances, hot = self.distances(y_true, y_pred)
+        target = self.radius
+        for layer in self.watched_layers():
+            if isinstance(layer, InputScaling):
+                target = ops.multiply(layer.scale, target)
+            elif isinstance(layer, keras.layers.Rescaling):
+                target = ops.max(ops.abs(layer.scale)) * target
+        # The true class has distance 0 and so supplies the 1 inside the logarithm.
+        shortfall = (1.0 - hot - distances / target) / self.softness
+        return self.softness * ops.logsumexp(shortfall, axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "radius": self.radius, "softness": self.softness}
+
+
+@serializable
+class HardMarginLoss(_GeometricLoss):
+    """Maximises the smallest margin of the training set, allowing no slack.
+
+    Minimising `||w||` subject to `y f >= 1` is the same as maximising the smallest `y f / ||w||`,
+    which needs no feasible start. The loss is minus a soft minimum of that distance over the
+    batch. Rows with sample weight 0 are left out.
+
+    Args:
+        model: The model, whose last layer holds `w`. A `CRN` needs none.
+        softness: Width of the soft minimum, as a share of the batch's mean distance.
+
+    Reference:
+        An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",
+        ICCV 2015, equation 19.
+    """
+
+    def __init__(self, *, model: Any = None, softness: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(model, **kwargs)
+        self.softness = _arguments.positive("softness", softness)
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        distances, hot = self.distances(y_true, ops.cast(y_pred, self.dtype))
+        nearest = ops.min(distances + _FAR * hot, axis=1)
+        width = self.softness * ops.mean(ops.abs(nearest)) + 1e-12
+        closeness = -nearest / width
+        if sample_weight is not None:
+            weights = ops.reshape(ops.cast(sample_weight, self.dtype), (-1,))
+            closeness = ops.where(weights > 0, closeness, -float("inf"))
+            closeness = ops.where(ops.any(weights > 0), closeness, 0.0)
+            nearest = ops.where(weights > 0, nearest, 0.0)
+        return -ops.sum(ops.stop_gradient(ops.softmax(closeness)) * nearest)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "softness": self.softness}
+
+
+def functional_margins(hot: Tensor, scores: Tensor) -> Tensor:
+    """Return `y f` of each one-vs-rest machine. Two classes have a single machine."""
+    margins = (2.0 * hot - 1.0) * scores
+    return ops.mean(margins, axis=1, keepdims=True) if scores.shape[-1] == 2 else margins
+
+
+def _leads(hot: Tensor, scores: Tensor) -> Tensor:
+    return ops.sum(hot * scores, axis=1, keepdims=True) - scores

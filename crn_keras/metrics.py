@@ -1,0 +1,116 @@
+"""Metrics that take integer, one-hot or -1/+1 labels."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor, is_tracing, serializable
+from crn_keras._chain import WatchesModel
+from crn_keras._labels import class_ids
+from crn_keras.certification import bounds
+from crn_keras.certification.radius_rule import RadiusRule, ends_in_probabilities
+from crn_keras.layers.svm_head import one_column_a_class, squared_gaps
+
+
+@serializable
+class Accuracy(keras.metrics.Mean):
+    """The share of rows whose top score is that of their label.
+
+    Unlike Keras's `"accuracy"` it understands -1/+1 labels and a single margin output.
+    """
+
+    def __init__(self, name: str = "accuracy", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self._direction = "up"
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        scores = one_column_a_class(y_pred)
+        right = ops.equal(ops.argmax(scores, axis=1), class_ids(y_true, scores.shape[-1]))
+        super().update_state(ops.cast(right, self.dtype), sample_weight)
+
+
+@serializable
+class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
+    """The share of rows that are classified correctly and certified beyond `radius`.
+
+    In validation and `evaluate` it uses the Lipschitz bound and rounding allowance of `certify`,
+    computed from the weights under test. A metric does not see the inputs, so the allowance is
+    that of a row whose norm is 100 times the radius. Over a training epoch the weights move, and
+    the figure is a running estimate, marked down by as much as the bound has grown.
+
+    Args:
+        radius: In the units of the model's input.
+        model: The model that the metric is compiled into. A `CRN` needs none.
+
+    Example:
+
+    ```python
+    model.compile("adam", SVMLoss(), metrics=[CertifiedAccuracy(0.5, model=model)])
+    ```
+    """
+
+    # Rows are counted by how far they exceed the radius, so a bound that grows can be applied later.
+    _BINS, _BINS_AN_OCTAVE = 512, 64
+
+    def __init__(
+        self, radius: float, *, model: Any = None, name: str = "certified_accuracy", dtype: Any = None
+    ) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.radius = _arguments.positive("radius", radius)
+        self._direction = "up"
+        self.counts = self.add_variable((self._BINS,), "zeros", name="counts")
+        self.total = self.add_variable((), "zeros", name="total")
+        # The Lipschitz bound at the last reset, and the lead in scores that rounding can undo.
+        self.terms = self.add_variable((2,), "zeros", aggregation="only_first_replica", name="terms")
+        self.watch(model)
+        if self.is_watching:
+            self.reset_state()
+
+    def reset_state(self) -> None:
+        super().reset_state()
+        self.terms.assign(self._current_terms())
+
+    def _current_terms(self) -> np.ndarray:
+        layers = self.watched_layers()
+        if ends_in_probabilities(layers):
+            raise ValueError("`CertifiedAccuracy` needs raw scores, not a softmax or a sigmoid.")
+        if not bounds.has_weights(layers):
+            return np.zeros(2)
+        rule = RadiusRule.of(layers, bounds.row_shape(layers))
+        slope, floor = rule.allowance
+        with np.errstate(over="ignore"):
+            return np.float32([rule.lipschitz, 101 * self.radius * slope + floor])
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        scores = ops.cast(one_column_a_class(y_pred), "float32")
+        truth = class_ids(y_true, scores.shape[-1])
+        hot = ops.one_hot(truth, scores.shape[-1])
+        weights = ops.cast(one_column_a_class(self.watched_layers()[-1].kernel), "float32")
+        lipschitz, allowance = self.terms[0], self.terms[1]
+        leads = ops.sum(hot * scores, axis=1, keepdims=True) - scores - allowance
+        needed = lipschitz * self.radius * ops.sqrt(squared_gaps(hot, weights, upper_bound=True))
+        excess = ops.min(ops.where(hot > 0, math.inf, leads / needed), axis=1)
+        certified = (excess > 1) & (lipschitz > 0) & ops.all(ops.isfinite(scores), axis=1)
+        octaves = ops.log2(ops.where(certified, excess, 1.0))
+        bins = ops.cast(ops.minimum(octaves * self._BINS_AN_OCTAVE, self._BINS - 1), "int32")
+        counted = ops.ones_like(excess)
+        if sample_weight is not None:
+            counted = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
+        self.counts.assign_add(ops.segment_sum(ops.where(certified, counted, 0.0), bins, self._BINS))
+        self.total.assign_add(ops.sum(counted))
+
+    def result(self) -> Tensor:
+        first_bin = 0
+        if not is_tracing() and float(self.total) > 0:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                growth = np.log2(self._current_terms()[0] / ops.convert_to_numpy(self.terms)[0])
+            # The small slack keeps the last bits of a projected norm from costing a whole bin.
+            first_bin = int(np.nan_to_num(np.ceil(growth * self._BINS_AN_OCTAVE - 1e-3)).clip(0, 1e3))
+        return ops.divide_no_nan(ops.sum(self.counts[first_bin:]), self.total)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "radius": self.radius, **self.model_config()}

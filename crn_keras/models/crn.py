@@ -1,0 +1,285 @@
+"""The Contractive Rectifier Network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor, serializable
+from crn_keras._chain import WatchesModel
+from crn_keras.callbacks import SVDProjection, checked_schedule
+from crn_keras.certification import certificates
+from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
+from crn_keras.layers.contractive_dense import ACTIVATIONS
+from crn_keras.losses import HardMarginLoss, RadiusLoss
+from crn_keras.metrics import Accuracy
+from crn_keras.models import _batches, _recipes
+from crn_keras.models._survey import Survey, checked_rows, is_batched, survey
+from crn_keras.numerics.neighbours import class_gap
+from crn_keras.optimizers import TangentAdam
+
+# The default target radius, as a share of the gap between the classes.
+_RADIUS_SHARE = 0.2
+
+
+@serializable
+class CRN(keras.Model):
+    """Contractive hidden layers under a linear SVM, compiled and projecting by default.
+
+    The first `fit` centres and scales the inputs and, if `radius` is None, chooses the target
+    radius from the data. Options left at None take the recipe's value.
+
+    Args:
+        num_classes: Number of classes.
+        hidden_units: Width of each hidden layer.
+        radius: The certified radius to train for, in the units of the input. Larger radii cost
+            clean accuracy. The default is a fifth of half the typical distance between classes.
+        recipe: `"default"`; `"paper"` (ReLU, hinge with C = 1, SGD, projection once an epoch, raw
+            inputs); or the paper's baselines `"unconstrained_svm"` and `"unconstrained_softmax"`.
+        activation: `"maxmin"`, `"relu"` or `"linear"`.
+        objective: `"radius"`, `"hinge"`, `"squared_hinge"`, `"crammer_singer"`, `"hard_margin"` or
+            `"softmax"`.
+        C: Weight of the mean slack, for the three hinge objectives.
+        contractive: Whether the hidden layers are constrained.
+        projection: When to project; see `SVDProjection`. With `"auto"`, `TangentAdam` needs it
+            only once an epoch.
+        scale_inputs: Whether to centre and scale the inputs.
+        method: `"tangent_adam"`, with cosine decay over each `fit`, or `"sgd"`, with momentum 0.9
+            and a tenth of the rate after every 20 epochs.
+        learning_rate: The initial rate.
+        seed: Fixes the initial weights and the order of rows. None draws it from the generator
+            that `keras.utils.set_random_seed` seeds.
+
+    Input shape:
+        `(batch, ...)`; rows are flattened.
+
+    Output shape:
+        `(batch, num_classes)`, also for two classes.
+
+    Example:
+
+    ```python
+    model = CRN(num_classes=10, hidden_units=(512, 256), radius=0.5)
+    model.fit(x, y, epochs=10, batch_size=256)
+    certificate = crn_keras.certify(model, x)
+    ```
+
+    Reference:
+        An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",
+        ICCV 2015.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        hidden_units: Sequence[int] = (512, 256),
+        *,
+        radius: float | None = None,
+        recipe: str = "default",
+        activation: str | None = None,
+        objective: str | None = None,
+        C: float | None = None,
+        contractive: bool | None = None,
+        projection: int | str | None = None,
+        scale_inputs: bool | None = None,
+        method: str | None = None,
+        learning_rate: float | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        defaults = _recipes.RECIPES[_arguments.one_of("recipe", recipe, _recipes.RECIPES)]
+
+        def chosen(name: str, value: Any) -> Any:
+            return defaults[name] if value is None else value
+
+        self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
+        self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in hidden_units)
+        self.radius = None if radius is None else _arguments.positive("radius", radius)
+        self.recipe = recipe
+        self.activation = _arguments.one_of("activation", chosen("activation", activation), ACTIVATIONS)
+        self.objective = _arguments.one_of("objective", chosen("objective", objective), _recipes.OBJECTIVES)
+        self.contractive = chosen("contractive", contractive)
+        self.scale_inputs = chosen("scale_inputs", scale_inputs)
+        self.method = _arguments.one_of("method", chosen("method", method), _recipes.METHODS)
+        self.learning_rate = _arguments.positive("learning_rate", chosen("learning_rate", learning_rate))
+        self.seed = _arguments.seed(seed)
+        self.C = self.projection = None
+        if self.objective in _recipes.SVM_OBJECTIVES:
+            self.C = _arguments.positive("C", chosen("C", C))
+        if self.contractive:
+            self.projection = checked_schedule(chosen("projection", projection))
+        _arguments.unused("C", C, self.C is None, f"objective={self.objective!r}")
+        _arguments.unused("radius", radius, self.objective != "radius", f"objective={self.objective!r}")
+        _arguments.unused("projection", projection, not self.contractive, "contractive=False")
+
+        # Rounding raw inputs to half precision would come before their centring.
+        self.autocast = False
+        self.chain = self._make_layers()
+        self.compile()
+
+    def _make_layers(self) -> list[keras.Layer]:
+        seeds = iter(np.random.default_rng(self.seed).integers(2**31, size=len(self.hidden_units) + 1).tolist())
+        policy = {"dtype": self.dtype_policy}
+        layers = [keras.layers.Flatten(dtype="float32"), InputScaling()]
+        for units in self.hidden_units:
+            options = {"kernel_initializer": keras.initializers.Orthogonal(seed=next(seeds)), **policy}
+            if self.contractive:
+                layers.append(ContractiveDense(units, self.activation, **options))
+            elif self.activation == "maxmin":
+                layers += [keras.layers.Dense(units, **options), MaxMin(**policy)]
+            else:
+                layers.append(keras.layers.Dense(units, self.activation, **options))
+        initializer = keras.initializers.GlorotUniform(seed=next(seeds))
+        return [*layers, SVMHead(self.num_classes, self.C, kernel_initializer=initializer, dtype="float32")]
+
+    def build(self, input_shape: tuple) -> None:
+        self.input_shape = shape = (None, *input_shape[1:])
+        for layer in self.chain:
+            layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if np.prod(inputs.shape[1:]) != np.prod(self.input_shape[1:]):
+            raise ValueError(
+                f"Expected rows of shape {self.input_shape[1:]}. "
+                f"Received: shape={tuple(inputs.shape[1:])}"
+            )
+        for layer in self.chain:
+            inputs = layer(inputs)
+        return inputs
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return (input_shape[0], self.num_classes)
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+        """Configure training as `keras.Model.compile` does; what is left out keeps the recipe's."""
+        self._own_optimizer, self._own_loss = optimizer is None, loss is None
+        if optimizer is None:
+            optimizer = _recipes.make_optimizer(self.method, self.learning_rate)
+        if loss is None:
+            loss = _recipes.make_loss(self.objective, self.radius)
+        kwargs.setdefault("metrics", ["accuracy"])
+        for key in ("metrics", "weighted_metrics"):
+            if isinstance(kwargs.get(key), list | tuple):
+                kwargs[key] = [Accuracy() if m == "accuracy" else m for m in kwargs[key]]
+        for part in keras.tree.flatten([loss, kwargs["metrics"], kwargs.get("weighted_metrics")]):
+            if isinstance(part, WatchesModel):
+                part.watch(self, attached_by_model=True)
+        super().compile(optimizer, loss, **kwargs)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Train as `keras.Model.fit` does, with the projection and the learning-rate schedule.
+
+        Labels may be integer, one-hot or -1/+1. `class_weight` and `sample_weight` multiply. With
+        `steps_per_epoch`, arrays repeat as needed.
+
+        Raises:
+            ValueError: A feature is not finite or a label is out of range. No weight has changed.
+        """
+        if is_batched(x):
+            for name, value in (("y", y), ("sample_weight", sample_weight)):
+                _arguments.unused(name, value, True, "a dataset, which holds its own")
+            _arguments.unused("validation_split", validation_split or None, True, "a dataset")
+            found, x = survey(x, None, self.num_classes, steps_per_epoch)
+        else:
+            arrays: tuple = (checked_rows(x, y, self.num_classes)[0], np.asarray(y))
+            if sample_weight is not None:
+                arrays += (_batches.checked_weights(sample_weight, len(arrays[0])),)
+            if validation_split and validation_data is None:
+                arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
+            found, _ = survey(*arrays[:2], self.num_classes, None)
+            batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
+            order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
+            x = _batches.array_batches(arrays, batch_size, seed=order_seed, endless=bool(steps_per_epoch))
+        if class_weight is not None and hasattr(x, "map"):
+            table = _batches.class_weight_table(class_weight, self.num_classes)
+            x, class_weight = _batches.with_class_weights(x, table), None
+        self._adapt(found)
+
+        callbacks = keras.tree.flatten(callbacks or [])
+        callbacks = [*self._own_callbacks(callbacks, found.batches), *callbacks]
+        kwargs.setdefault("validation_batch_size", batch_size)
+        compiled_steps = self.steps_per_execution
+        if _batches.can_group_steps(self, callbacks, steps_per_epoch, kwargs.get("validation_steps")):
+            self.steps_per_execution = _batches.STEPS_A_CALL
+        try:
+            return super().fit(
+                x,
+                epochs=epochs,
+                verbose=verbose,
+                callbacks=callbacks,
+                validation_data=validation_data,
+                shuffle=False,
+                class_weight=class_weight,
+                initial_epoch=initial_epoch,
+                steps_per_epoch=steps_per_epoch,
+                **kwargs,
+            )
+        except KeyboardInterrupt:
+            for layer in self.chain:
+                if isinstance(layer, ContractiveDense):
+                    layer.restore_contraction()
+            raise
+        finally:
+            self.steps_per_execution = compiled_steps
+
+    def _adapt(self, found: Survey) -> None:
+        if not self.built:
+            self.build((None, *found.row_shape))
+        self(np.zeros((1, *found.row_shape), np.float32))
+        scaling = self.chain[1]
+        if self.scale_inputs and not scaling.is_adapted:
+            scaling.adapt(found.rows)
+        if self.objective == "radius" and self.radius is None:
+            gap = class_gap(found.rows, found.labels) or 1 / float(scaling.scale)
+            self.radius = _RADIUS_SHARE * gap
+            if self._own_loss:
+                self.loss.radius = self.radius
+                self.test_function = None
+
+    def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
+        own: list[keras.callbacks.Callback] = []
+        tangent = isinstance(getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentAdam)
+        constrained = self.contractive and self.hidden_units
+        if constrained and not any(isinstance(callback, SVDProjection) for callback in given):
+            auto = self.projection == "auto"
+            own.append(SVDProjection("epoch" if auto and tangent else self.projection))
+        if self._own_optimizer:
+            own.append(_recipes.CosineDecay(batches) if tangent else _recipes.StepDecay(self.learning_rate))
+        return own
+
+    def get_config(self) -> dict[str, Any]:
+        options = ("num_classes", "hidden_units", "radius", "recipe", "seed", *_recipes.RECIPES["default"])
+        return {**super().get_config(), **{name: getattr(self, name) for name in options}}
+
+    def get_compile_config(self) -> dict[str, Any]:
+        own = {"own_optimizer": self._own_optimizer, "own_loss": self._own_loss}
+        return {**super().get_compile_config(), **own}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = keras.saving.deserialize_keras_object(config)
+        own = config.pop("own_optimizer"), config.pop("own_loss")
+        self.compile(**config)
+        self._own_optimizer, self._own_loss = own
+        if self.built:
+            self.optimizer.build(self.trainable_variables)

@@ -1,0 +1,82 @@
+"""The nearest contraction to a matrix (An et al., 2015, equation 23)."""
+
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+from keras import ops
+
+from crn_keras._backend import Tensor, as_tensor, full_float32, is_concrete, is_on_cpu, require
+
+# An eigenvalue of W'W is off by about eps * the largest one. Those near or above 1 decide the
+# result, so each precision serves up to this ratio of the largest to max(smallest, 1).
+_WIDEST_SPREAD = {"float32": 40.0, "float64": 1e9}
+# Beyond this, an entry's square nears the end of float32's range.
+_LARGEST_GRAM_ENTRY = 1e12
+
+
+def clip_singular_values(matrix: Tensor) -> Tensor:
+    """Return `U min(1, S) V'` for `matrix = U S V'`.
+
+    This solves `min ||P - matrix||_F subject to ||P||_2 <= 1`. It diagonalises the smaller Gram
+    matrix, in float32 where the spectrum allows and else in float64, and takes an SVD only for
+    spectra too wide for both.
+
+    Raises:
+        ValueError: The matrix holds NaN or infinity.
+    """
+    matrix = as_tensor(matrix)
+    if matrix.shape[0] < matrix.shape[1]:
+        return ops.transpose(clip_singular_values(ops.transpose(matrix)))
+    matrix = require(
+        ops.all(ops.isfinite(matrix)),
+        "Expected a finite kernel, received one with NaN or infinity. "
+        "Training has diverged, or the inputs are not finite.",
+        matrix,
+    )
+    with full_float32():
+        return ops.cond(
+            ops.max(ops.abs(matrix)) < _LARGEST_GRAM_ENTRY,
+            partial(_clip_by_gram, matrix, "float32"),
+            partial(_clip_by_svd, matrix),
+        )
+
+
+def _clip_by_gram(matrix: Tensor, dtype: str) -> Tensor:
+    tall = ops.cast(matrix, dtype)
+    values, vectors = _eigh(ops.matmul(ops.transpose(tall), tall))
+    floored = ops.maximum(values, 1.0)
+
+    def shrink() -> Tensor:
+        gains = ops.rsqrt(floored)
+        # The basis is orthogonal only to rounding. Subtracting the excess keeps that error off
+        # the directions that stay, but cancels badly where most of the matrix goes.
+        clipped = ops.cond(
+            floored[-1] < 4.0,
+            lambda: tall - ops.matmul(tall, _from_spectrum(vectors, 1.0 - gains)),
+            lambda: ops.matmul(tall, _from_spectrum(vectors, gains)),
+        )
+        return ops.cast(clipped, matrix.dtype)
+
+    if dtype == "float32":
+        more_precisely = partial(_clip_by_gram, matrix, "float64")
+    else:
+        more_precisely = partial(_clip_by_svd, matrix)
+    return ops.cond(floored[-1] <= _WIDEST_SPREAD[dtype] * floored[0], shrink, more_precisely)
+
+
+def _from_spectrum(vectors: Tensor, values: Tensor) -> Tensor:
+    return ops.matmul(vectors * values, ops.transpose(vectors))
+
+
+def _clip_by_svd(matrix: Tensor) -> Tensor:
+    left, values, right = ops.svd(ops.cast(matrix, "float64"), full_matrices=False)
+    return ops.cast(ops.matmul(left * ops.minimum(values, 1.0), right), matrix.dtype)
+
+
+def _eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
+    if gram.shape[0] <= 640 or not (is_concrete(gram) and is_on_cpu(gram)):
+        return ops.eigh(gram)
+    # On large matrices LAPACK's divide and conquer is three times faster than TensorFlow's kernel.
+    values, vectors = scipy.linalg.eigh(np.asarray(gram), driver="evd", check_finite=False)
+    return ops.convert_to_tensor(values), ops.convert_to_tensor(vectors)

@@ -1,0 +1,35 @@
+"""Cheap moves on and towards the matrices with orthonormal columns. All take tall matrices."""
+
+from keras import ops
+
+from crn_keras._backend import Tensor
+
+
+def retract(matrix: Tensor) -> Tensor:
+    """Take one Newton-Schulz step towards `W'W = I`.
+
+    The usual factor 1/2 diverges for singular values above `sqrt(5)`. This step uses the factor
+    that maps the largest one to 1, so it is safe after a long move, and tends to 1/2 after a short.
+    """
+    excess = ops.matmul(ops.transpose(matrix), matrix) - ops.eye(matrix.shape[1], dtype=matrix.dtype)
+    # An estimate suffices: it only paces the step, and no certificate rests on it.
+    probes = excess[:, :8]
+    for _ in range(3):
+        probes = ops.matmul(excess, probes * ops.rsqrt(_column_squares(probes) + 1e-30))
+    largest_square = 1.0 + ops.sqrt(ops.max(_column_squares(probes)))
+    return matrix - ops.matmul(matrix, excess / (largest_square + ops.sqrt(largest_square)))
+
+
+def normal_part(matrix: Tensor, direction: Tensor) -> Tensor:
+    """Return the part of `direction` that changes the singular values: `W sym(W' direction)`.
+
+    The result is rescaled by least squares, so it is never longer than `direction` even where
+    `W` is only roughly orthonormal.
+    """
+    product = ops.matmul(ops.transpose(matrix), direction)
+    normal = ops.matmul(matrix, product + ops.transpose(product))
+    return normal * (ops.sum(normal * direction) / (ops.sum(ops.square(normal)) + 1e-30))
+
+
+def _column_squares(matrix: Tensor) -> Tensor:
+    return ops.sum(ops.square(matrix), axis=0)
