@@ -56,3 +56,25 @@ def print_header(*cells):
     print()
     print_row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def load_letter(folder):
+    """Return UCI Letter Recognition, standardised, in its usual split of 16,000 and 4,000 rows."""
+    cells = np.loadtxt(folder / "letter-recognition.data", str, delimiter=",")
+    x, y = cells[:, 1:].astype(np.float32), np.unique(cells[:, 0], return_inverse=True)[1]
+    x = (x - x[:16000].mean(axis=0)) / x[:16000].std(axis=0)
+    return x[:16000], y[:16000], x[16000:], y[16000:]
+
+
+def load_patch_features(folder, cache):
+    """Return standardised 50-code features of CIFAR-10, kept in `cache` between runs."""
+    if not cache.exists():
+        from crn_keras.layers import PatchCoder
+
+        x, y, x_test, y_test = load_images("cifar10", folder)
+        coder = PatchCoder(50, seed=0)
+        coder.adapt(x)
+        x, x_test = coder.encode(x), coder.encode(x_test)
+        mean, deviation = x.mean(axis=0), x.std(axis=0)
+        np.savez(cache, (x - mean) / deviation, y, (x_test - mean) / deviation, y_test)
+    return tuple(np.load(cache).values())

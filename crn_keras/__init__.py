@@ -24,6 +24,7 @@ _MODULES = (
     "models",
     "numerics",
     "optimizers",
+    "sklearn",
     "workflow",
 )
 

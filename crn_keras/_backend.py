@@ -47,6 +47,15 @@ def is_tracing() -> bool:
     return bool(keras.src.backend.in_stateless_scope())
 
 
+def run_eagerly_if_possible(function: Callable[[], None]) -> None:
+    """Run `function` on the variables' real values. In a trace only TensorFlow can."""
+    if tf := _tensorflow():
+        with tf.init_scope():
+            function()
+    elif not is_tracing():
+        function()
+
+
 def is_on_cpu(tensor: Tensor) -> bool:
     return "cpu" in str(tensor.device).lower()
 

@@ -8,10 +8,21 @@ PACKAGE = "crn_keras"
 
 SAVED_CLASSES = {
     "constraints": ("Contraction",),
-    "layers": ("ContractiveDense", "InputScaling", "MaxMin", "SVMHead"),
+    "data.encoders": ("ArrayEncoder", "ImageEncoder", "TableEncoder"),
+    "layers": (
+        "ContractiveDense",
+        "InputScaling",
+        "MaxMin",
+        "PatchCoder",
+        "RandomFeatures",
+        "RecursiveProjection",
+        "SVMHead",
+        "Standardization",
+        "VectorCoder",
+    ),
     "losses": ("HardMarginLoss", "RadiusLoss", "SVMLoss", "SoftmaxLoss"),
     "metrics": ("Accuracy", "CertifiedAccuracy"),
-    "models": ("CRN", "Predictor"),
+    "models": ("CRN", "DCN", "LinearSVM", "R2SVM", "Predictor"),
     "optimizers": ("TangentAdam",),
 }
 

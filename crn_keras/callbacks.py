@@ -1,7 +1,7 @@
 """The schedule of the projection."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -41,23 +41,30 @@ class SVDProjection(keras.callbacks.Callback):
         self._averages_behind = False
         self._in_step = False
 
+    @property
+    def interval(self) -> float:
+        """The number of steps between projections within an epoch."""
+        if self.every == "auto":
+            return _affordable_interval(self._kernels)
+        return math.inf if self.every == "epoch" else self.every
+
+    @property
+    def _kernels(self) -> list[keras.Variable]:
+        # Not stored, because a model may get its weights only in the first step.
+        return [layer.kernel for layer in self._layers if layer.built and layer.kernel.trainable]
+
     def on_train_begin(self, logs: Any = None) -> None:
         model = self.model
-        if not any(isinstance(weight.constraint, Contraction) for weight in model.weights):
-            if model.built:
-                raise ValueError(
-                    f"`SVDProjection` found no `ContractiveDense` layer in model '{model.name}'."
-                )
+        self._layers = [
+            part for part in model._flatten_layers() if isinstance(part, ContractiveDense)
+        ]
+        constraints = (getattr(part, "kernel_constraint", None) for part in model._flatten_layers())
+        if not (self._layers or any(isinstance(each, Contraction) for each in constraints)):
             raise ValueError(
-                "`SVDProjection` needs a built model: start it with `keras.Input`, or call `build`."
+                f"`SVDProjection` found no `ContractiveDense` layer in model '{model.name}'."
             )
-        layers = list(_contractive_layers(model))
-        for layer in layers:
+        for layer in self._layers:
             layer.restore_contraction()
-        self._kernels = [layer.kernel for layer in layers if layer.kernel.trainable]
-        self.interval = {"epoch": math.inf, "auto": _affordable_interval(self._kernels)}.get(
-            self.every, self.every
-        )
         self._steps_behind = 0
         self._constrained_step = model.train_function
         self._deferring_step = _second_train_function(model)
@@ -80,8 +87,8 @@ class SVDProjection(keras.callbacks.Callback):
 
     def _defer(self, deferred: bool) -> None:
         self._in_step = deferred
-        for kernel in self._kernels:
-            kernel.constraint.deferred = deferred
+        for layer in self._layers:
+            layer.contraction.deferred = deferred
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._steps_behind >= self.interval:
@@ -116,10 +123,6 @@ def checked_schedule(every: int | str) -> Any:
     if isinstance(every, str):
         return _arguments.one_of("every", every, ("auto", "epoch"))
     return _arguments.integer("every", every)
-
-
-def _contractive_layers(layer: keras.Layer) -> Iterator[ContractiveDense]:
-    return (inner for inner in layer._flatten_layers() if isinstance(inner, ContractiveDense))
 
 
 def _affordable_interval(kernels: list[keras.Variable]) -> int:

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
+from crn_keras._backend import Tensor, as_tensor, serializable
 from crn_keras._chain import WatchesModel
 from crn_keras._labels import one_hot_labels
 from crn_keras.layers import InputScaling
@@ -81,9 +81,6 @@ class _GeometricLoss(WatchesModel, keras.losses.Loss):
         gaps = squared_gaps(hot, weights) + hot
         return _leads(hot, scores) * ops.rsqrt(ops.maximum(gaps, 1e-12)), hot
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.model_config()}
-
 
 @serializable
 class RadiusLoss(_GeometricLoss):
@@ -94,13 +91,13 @@ class RadiusLoss(_GeometricLoss):
 
     Args:
         radius: The target, in the units of the model's input.
-        model: The model, whose last layer holds the `w`. A `CRN` needs none.
+        model: The model whose last layer holds the `w`. Needed only in a loop of your own.
         softness: Width of the hinge's corner, as a share of the radius.
 
     Example:
 
     ```python
-    model.compile("adam", RadiusLoss(0.5, model=model))
+    model.compile("adam", RadiusLoss(0.5))
     ```
     """
 
@@ -108,12 +105,23 @@ class RadiusLoss(_GeometricLoss):
         self, radius: float, *, model: Any = None, softness: float = 0.25, **kwargs: Any
     ) -> None:
         super().__init__(model, **kwargs)
-        self.radius = _arguments.positive("radius", radius)
+        self._radius = keras.Variable(1.0, dtype="float32", trainable=False, name="radius")
+        self.radius = radius
         self.softness = _arguments.positive("softness", softness)
+
+    @property
+    def radius(self) -> float:
+        """The target. Setting it takes effect at once, with no need to compile again."""
+        return self._given_radius
+
+    @radius.setter
+    def radius(self, value: float) -> None:
+        self._given_radius = _arguments.positive("radius", value)
+        self._radius.assign(value)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         distances, hot = self.distances(y_true, y_pred)
-        target = self.radius
+        target = as_tensor(self._radius)
         for layer in self.watched_layers():
             if isinstance(layer, InputScaling):
                 target = ops.multiply(layer.scale, target)
@@ -136,7 +144,7 @@ class HardMarginLoss(_GeometricLoss):
     batch. Rows with sample weight 0 are left out.
 
     Args:
-        model: The model, whose last layer holds `w`. A `CRN` needs none.
+        model: The model whose last layer holds `w`. Needed only in a loop of your own.
         softness: Width of the soft minimum, as a share of the batch's mean distance.
 
     Reference:

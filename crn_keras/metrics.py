@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from crn_keras import _arguments
-from crn_keras._backend import Tensor, is_tracing, serializable
+from crn_keras._backend import Tensor, is_tracing, run_eagerly_if_possible, serializable
 from crn_keras._chain import WatchesModel
 from crn_keras._labels import class_ids
 from crn_keras.certification import bounds
@@ -44,12 +44,12 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
 
     Args:
         radius: In the units of the model's input.
-        model: The model that the metric is compiled into. A `CRN` needs none.
+        model: The model under test. Needed only in a loop of your own.
 
     Example:
 
     ```python
-    model.compile("adam", SVMLoss(), metrics=[CertifiedAccuracy(0.5, model=model)])
+    model.compile("adam", SVMLoss(), metrics=[CertifiedAccuracy(0.5)])
     ```
     """
 
@@ -57,7 +57,12 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
     _BINS, _BINS_AN_OCTAVE = 512, 64
 
     def __init__(
-        self, radius: float, *, model: Any = None, name: str = "certified_accuracy", dtype: Any = None
+        self,
+        radius: float,
+        *,
+        model: Any = None,
+        name: str = "certified_accuracy",
+        dtype: Any = None,
     ) -> None:
         super().__init__(name=name, dtype=dtype)
         self.radius = _arguments.positive("radius", radius)
@@ -65,27 +70,30 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         self.counts = self.add_variable((self._BINS,), "zeros", name="counts")
         self.total = self.add_variable((), "zeros", name="total")
         # The Lipschitz bound at the last reset, and the lead in scores that rounding can undo.
-        self.terms = self.add_variable((2,), "zeros", aggregation="only_first_replica", name="terms")
+        self.terms = self.add_variable(
+            (2,), "zeros", aggregation="only_first_replica", name="terms"
+        )
         self.watch(model)
-        if self.is_watching:
-            self.reset_state()
+        self._has_terms = False
 
     def reset_state(self) -> None:
         super().reset_state()
         self.terms.assign(self._current_terms())
+        self._has_terms = True
 
     def _current_terms(self) -> np.ndarray:
         layers = self.watched_layers()
         if ends_in_probabilities(layers):
             raise ValueError("`CertifiedAccuracy` needs raw scores, not a softmax or a sigmoid.")
-        if not bounds.has_weights(layers):
-            return np.zeros(2)
         rule = RadiusRule.of(layers, bounds.row_shape(layers))
         slope, floor = rule.allowance
         with np.errstate(over="ignore"):
             return np.float32([rule.lipschitz, 101 * self.radius * slope + floor])
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        if not self._has_terms:
+            # Keras builds metrics in the first step, after the reset that should have come first.
+            run_eagerly_if_possible(self.reset_state)
         scores = ops.cast(one_column_a_class(y_pred), "float32")
         truth = class_ids(y_true, scores.shape[-1])
         hot = ops.one_hot(truth, scores.shape[-1])
@@ -100,7 +108,9 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         counted = ops.ones_like(excess)
         if sample_weight is not None:
             counted = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
-        self.counts.assign_add(ops.segment_sum(ops.where(certified, counted, 0.0), bins, self._BINS))
+        self.counts.assign_add(
+            ops.segment_sum(ops.where(certified, counted, 0.0), bins, self._BINS)
+        )
         self.total.assign_add(ops.sum(counted))
 
     def result(self) -> Tensor:
@@ -109,8 +119,21 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
             with np.errstate(divide="ignore", invalid="ignore"):
                 growth = np.log2(self._current_terms()[0] / ops.convert_to_numpy(self.terms)[0])
             # The small slack keeps the last bits of a projected norm from costing a whole bin.
-            first_bin = int(np.nan_to_num(np.ceil(growth * self._BINS_AN_OCTAVE - 1e-3)).clip(0, 1e3))
+            first_bin = int(
+                np.nan_to_num(np.ceil(growth * self._BINS_AN_OCTAVE - 1e-3)).clip(0, 1e3)
+            )
         return ops.divide_no_nan(ops.sum(self.counts[first_bin:]), self.total)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "radius": self.radius, **self.model_config()}
+        return {**super().get_config(), "radius": self.radius}
+
+
+def with_own_accuracy(compile_options: dict[str, Any]) -> dict[str, Any]:
+    """Return `compile` options in which `"accuracy"`, the default metric, is our `Accuracy`."""
+    options = {"metrics": ["accuracy"], **compile_options}
+    for key in ("metrics", "weighted_metrics"):
+        if isinstance(options.get(key), list | tuple):
+            options[key] = [
+                Accuracy() if metric == "accuracy" else metric for metric in options[key]
+            ]
+    return options

@@ -65,7 +65,9 @@ class TangentAdam(keras.optimizers.Optimizer):
             constrained = isinstance(variable.constraint, Contraction)
             shape = (variable.shape[0], 1) if constrained else variable.shape
             name = variable.path.replace("/", "_")
-            self._moments.append(self.add_variable(shape, dtype=variable.dtype, name=f"{name}_moment"))
+            self._moments.append(
+                self.add_variable(shape, dtype=variable.dtype, name=f"{name}_moment")
+            )
             force = self.add_variable_from_reference(variable, "force") if constrained else None
             self._forces.append(force)
 

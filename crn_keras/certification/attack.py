@@ -119,7 +119,10 @@ class _Search:
         for _ in range(_BISECTIONS):
             middle = (inside + outside) / 2
             flipped = ops.expand_dims(self.labels(middle) != label, 1)
-            inside, outside = ops.where(flipped, inside, middle), ops.where(flipped, middle, outside)
+            inside, outside = (
+                ops.where(flipped, inside, middle),
+                ops.where(flipped, middle, outside),
+            )
         return outside
 
 

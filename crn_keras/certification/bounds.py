@@ -8,11 +8,16 @@ import keras
 import numpy as np
 from keras import activations
 
-from crn_keras._chain import layer_chain
+from crn_keras._chain import UnknownBoundError, layer_chain
 from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
 from crn_keras.numerics.norms import spectral_norm_bound
 
-_UNIT_ROUNDOFF = {"float64": 2.0**-24, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+_UNIT_ROUNDOFF = {
+    "float64": 2.0**-24,
+    "float32": 2.0**-24,
+    "float16": 2.0**-11,
+    "bfloat16": 2.0**-8,
+}
 FLOAT32_ROUNDOFF = _UNIT_ROUNDOFF["float32"]
 
 # The largest slope of each activation, rounded up.
@@ -34,7 +39,7 @@ _SLOPES = {
 }
 _EXACT_ACTIVATIONS = (activations.relu, activations.relu6, activations.hard_tanh)
 # These keep the order of the scores, so the certificate is that of the scores before them.
-_OUTPUT_ACTIVATIONS = (activations.linear, activations.softmax, activations.log_softmax)
+_OUTPUT_ACTIVATIONS = (activations.linear, activations.softmax)
 _SAME_AT_INFERENCE = (
     keras.layers.AlphaDropout,
     keras.layers.ActivityRegularization,
@@ -83,25 +88,25 @@ def lipschitz_bound(model: keras.Model) -> float:
 def split_head(model: Any) -> tuple[list[keras.Layer], keras.Layer]:
     """Return the layers before the linear head, and the head."""
     *body, head = layer_chain(model)
-    while body and _is_softmax_layer(head):
+    if body and _is_softmax_layer(head) and getattr(body[-1], "units", None) != 1:
         *body, head = body
-    if not has_weights([head]):
+    if isinstance(head, SVMHead | keras.layers.Dense) and not head.built:
         raise ValueError("The model has no weights yet. Build or train it first.")
     is_dense = type(head) is keras.layers.Dense and (
         head.activation in _OUTPUT_ACTIVATIONS[: 1 if head.units == 1 else None]
         or (head.activation is activations.sigmoid and head.units == 1)
     )
     if not (is_dense or type(head) is SVMHead):
-        raise ValueError(
+        raise UnknownBoundError(
             "A certificate needs a linear head: `SVMHead`, or `Dense` with no activation, softmax "
             f"or one sigmoid unit. Received: layer '{head.name}' ({type(head).__name__})"
         )
-    _refuse_quantized(head)
+    for layer in (*body, head):
+        if layer is not head and type(layer) not in _RULES:
+            raise _unknown(layer)
+        if getattr(layer, "quantization_mode", None):
+            raise _unknown(layer, "quantized weights")
     return body, head
-
-
-def has_weights(layers: Sequence[keras.Layer]) -> bool:
-    return all(layer.built for layer in layers if isinstance(layer, SVMHead | keras.layers.Dense))
 
 
 def row_shape(layers: Sequence[keras.Layer]) -> tuple[int, ...] | None:
@@ -111,7 +116,7 @@ def row_shape(layers: Sequence[keras.Layer]) -> tuple[int, ...] | None:
 
 def _is_softmax_layer(layer: keras.Layer) -> bool:
     if type(layer) is keras.layers.Activation:
-        return layer.activation in _OUTPUT_ACTIVATIONS
+        return layer.activation is activations.softmax
     return type(layer) is keras.layers.Softmax and layer.axis in (-1, 1)
 
 
@@ -127,10 +132,6 @@ def bound_of_layers(
     shape = None if input_shape is None else (1, *input_shape)
     at_input = True
     for layer in layers:
-        rule = _RULES.get(type(layer))
-        if rule is None:
-            raise _unknown(layer)
-        _refuse_quantized(layer)
         if at_input and type(layer) is InputScaling:
             # Measured from the centre, data far from the origin keep a small allowance.
             centre, scale = as_float64(layer.centre), abs(float(layer.scale.numpy()))
@@ -138,7 +139,7 @@ def bound_of_layers(
             bound = _scaled(Bound(1.0, bound.size, bound.error + cast), layer, scale, 0.0)
         else:
             shape = shape and layer.compute_output_shape(shape)
-            bound = rule(bound, layer, int(np.prod(shape)) if shape else 1)
+            bound = _RULES[type(layer)](bound, layer, int(np.prod(shape)) if shape else 1)
         at_input = at_input and type(layer) is keras.layers.Flatten
     return bound, centre
 
@@ -251,13 +252,8 @@ _RULES: dict[type, Callable[[Bound, Any, int], Bound]] = {
 }
 
 
-def _refuse_quantized(layer: keras.Layer) -> None:
-    if getattr(layer, "quantization_mode", None):
-        raise _unknown(layer, "quantized weights")
-
-
 def _unknown(layer: keras.Layer, detail: str = "") -> ValueError:
-    return ValueError(
+    return UnknownBoundError(
         f"No Lipschitz bound is known for layer '{layer.name}' ({type(layer).__name__})"
         f"{f' with {detail}' if detail else ''}, so the model cannot be certified."
     )

@@ -9,6 +9,7 @@ from keras import ops
 
 from crn_keras._backend import full_float32
 from crn_keras._labels import class_ids, one_hot_labels
+from crn_keras._sources import as_array, is_batched, numpy_batches
 from crn_keras.certification import bounds
 from crn_keras.certification.radius_rule import RadiusRule, linear_scores
 from crn_keras.losses import functional_margins
@@ -107,10 +108,10 @@ def feature_batches(model: keras.Model, x: Any) -> Iterator[np.ndarray]:
     if hasattr(model, "radius_unit"):
         yield from model.feature_batches(x)
         return
-    if hasattr(x, "as_numpy_iterator"):
-        batches = (item[0] if isinstance(item, tuple) else item for item in x.as_numpy_iterator())
+    if is_batched(x):
+        batches = (as_array(batch[0]) for batch in numpy_batches(x))
     else:
-        x = ops.convert_to_numpy(x) if ops.is_tensor(x) else np.asarray(x)
+        x = as_array(x)
         if x.ndim < 2:
             raise ValueError(f"Expected a batch of rows. Received: shape={x.shape}")
         rows = int(np.clip(_VALUES_A_BATCH // max(1, np.prod(x.shape[1:])), 1, 4096))

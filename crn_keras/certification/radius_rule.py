@@ -50,7 +50,9 @@ class RadiusRule:
             slopes = bound.lipschitz * distances + error[0]
         if not (np.isfinite(slopes).all() and np.isfinite(error).all()):
             return cls(np.inf, np.ones_like(distances), np.array([0.0, np.inf]), None)
-        return cls(bound.lipschitz, np.maximum(slopes, np.finfo(np.float64).tiny), 2 * error, centre)
+        return cls(
+            bound.lipschitz, np.maximum(slopes, np.finfo(np.float64).tiny), 2 * error, centre
+        )
 
     def radii(self, inputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return the radius of each row's top class, in float64."""
@@ -95,7 +97,8 @@ def _smallest_ratio(
 
 def ends_in_probabilities(model: Any) -> bool:
     last = layer_chain(model)[-1]
-    return isinstance(last, keras.layers.Softmax) or _has_activation(last)
+    squashing = (keras.activations.softmax, keras.activations.sigmoid)
+    return isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashing
 
 
 def _has_activation(head: keras.Layer) -> bool:

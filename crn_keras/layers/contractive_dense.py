@@ -61,6 +61,7 @@ class ContractiveDense(keras.layers.Layer):
         self.activation = _arguments.one_of("activation", activation or "linear", ACTIVATIONS)
         self.use_bias = use_bias
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.contraction = Contraction()
         self.input_spec = keras.InputSpec(min_ndim=2)
 
     def build(self, input_shape: tuple) -> None:
@@ -68,7 +69,7 @@ class ContractiveDense(keras.layers.Layer):
             name="kernel",
             shape=(input_shape[-1], self.units),
             initializer=self._initial_kernel,
-            constraint=Contraction(),
+            constraint=self.contraction,
         )
         self.bias = None
         if self.use_bias:

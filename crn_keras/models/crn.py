@@ -9,15 +9,13 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
-from crn_keras._chain import WatchesModel
+from crn_keras._sources import is_batched
 from crn_keras.callbacks import SVDProjection, checked_schedule
-from crn_keras.certification import certificates
 from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
 from crn_keras.layers.contractive_dense import ACTIVATIONS
-from crn_keras.losses import HardMarginLoss, RadiusLoss
-from crn_keras.metrics import Accuracy
+from crn_keras.metrics import with_own_accuracy
 from crn_keras.models import _batches, _recipes
-from crn_keras.models._survey import Survey, checked_rows, is_batched, survey
+from crn_keras.models._survey import Survey, check_row_shape, checked_rows, survey
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentAdam
 
@@ -100,12 +98,18 @@ class CRN(keras.Model):
         self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in hidden_units)
         self.radius = None if radius is None else _arguments.positive("radius", radius)
         self.recipe = recipe
-        self.activation = _arguments.one_of("activation", chosen("activation", activation), ACTIVATIONS)
-        self.objective = _arguments.one_of("objective", chosen("objective", objective), _recipes.OBJECTIVES)
+        self.activation = _arguments.one_of(
+            "activation", chosen("activation", activation), ACTIVATIONS
+        )
+        self.objective = _arguments.one_of(
+            "objective", chosen("objective", objective), _recipes.OBJECTIVES
+        )
         self.contractive = chosen("contractive", contractive)
         self.scale_inputs = chosen("scale_inputs", scale_inputs)
         self.method = _arguments.one_of("method", chosen("method", method), _recipes.METHODS)
-        self.learning_rate = _arguments.positive("learning_rate", chosen("learning_rate", learning_rate))
+        self.learning_rate = _arguments.positive(
+            "learning_rate", chosen("learning_rate", learning_rate)
+        )
         self.seed = _arguments.seed(seed)
         self.C = self.projection = None
         if self.objective in _recipes.SVM_OBJECTIVES:
@@ -113,7 +117,9 @@ class CRN(keras.Model):
         if self.contractive:
             self.projection = checked_schedule(chosen("projection", projection))
         _arguments.unused("C", C, self.C is None, f"objective={self.objective!r}")
-        _arguments.unused("radius", radius, self.objective != "radius", f"objective={self.objective!r}")
+        _arguments.unused(
+            "radius", radius, self.objective != "radius", f"objective={self.objective!r}"
+        )
         _arguments.unused("projection", projection, not self.contractive, "contractive=False")
 
         # Rounding raw inputs to half precision would come before their centring.
@@ -122,11 +128,18 @@ class CRN(keras.Model):
         self.compile()
 
     def _make_layers(self) -> list[keras.Layer]:
-        seeds = iter(np.random.default_rng(self.seed).integers(2**31, size=len(self.hidden_units) + 1).tolist())
+        seeds = iter(
+            np.random.default_rng(self.seed)
+            .integers(2**31, size=len(self.hidden_units) + 1)
+            .tolist()
+        )
         policy = {"dtype": self.dtype_policy}
         layers = [keras.layers.Flatten(dtype="float32"), InputScaling()]
         for units in self.hidden_units:
-            options = {"kernel_initializer": keras.initializers.Orthogonal(seed=next(seeds)), **policy}
+            options = {
+                "kernel_initializer": keras.initializers.Orthogonal(seed=next(seeds)),
+                **policy,
+            }
             if self.contractive:
                 layers.append(ContractiveDense(units, self.activation, **options))
             elif self.activation == "maxmin":
@@ -134,7 +147,10 @@ class CRN(keras.Model):
             else:
                 layers.append(keras.layers.Dense(units, self.activation, **options))
         initializer = keras.initializers.GlorotUniform(seed=next(seeds))
-        return [*layers, SVMHead(self.num_classes, self.C, kernel_initializer=initializer, dtype="float32")]
+        return [
+            *layers,
+            SVMHead(self.num_classes, self.C, kernel_initializer=initializer, dtype="float32"),
+        ]
 
     def build(self, input_shape: tuple) -> None:
         self.input_shape = shape = (None, *input_shape[1:])
@@ -143,11 +159,7 @@ class CRN(keras.Model):
             shape = layer.compute_output_shape(shape)
 
     def call(self, inputs: Tensor) -> Tensor:
-        if np.prod(inputs.shape[1:]) != np.prod(self.input_shape[1:]):
-            raise ValueError(
-                f"Expected rows of shape {self.input_shape[1:]}. "
-                f"Received: shape={tuple(inputs.shape[1:])}"
-            )
+        check_row_shape(inputs.shape[1:], self.input_shape[1:])
         for layer in self.chain:
             inputs = layer(inputs)
         return inputs
@@ -162,14 +174,7 @@ class CRN(keras.Model):
             optimizer = _recipes.make_optimizer(self.method, self.learning_rate)
         if loss is None:
             loss = _recipes.make_loss(self.objective, self.radius)
-        kwargs.setdefault("metrics", ["accuracy"])
-        for key in ("metrics", "weighted_metrics"):
-            if isinstance(kwargs.get(key), list | tuple):
-                kwargs[key] = [Accuracy() if m == "accuracy" else m for m in kwargs[key]]
-        for part in keras.tree.flatten([loss, kwargs["metrics"], kwargs.get("weighted_metrics")]):
-            if isinstance(part, WatchesModel):
-                part.watch(self, attached_by_model=True)
-        super().compile(optimizer, loss, **kwargs)
+        super().compile(optimizer, loss, **with_own_accuracy(kwargs))
 
     def fit(
         self,
@@ -210,7 +215,9 @@ class CRN(keras.Model):
             found, _ = survey(*arrays[:2], self.num_classes, None)
             batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
             order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
-            x = _batches.array_batches(arrays, batch_size, seed=order_seed, endless=bool(steps_per_epoch))
+            x = _batches.array_batches(
+                arrays, batch_size, seed=order_seed, endless=bool(steps_per_epoch)
+            )
         if class_weight is not None and hasattr(x, "map"):
             table = _batches.class_weight_table(class_weight, self.num_classes)
             x, class_weight = _batches.with_class_weights(x, table), None
@@ -220,7 +227,9 @@ class CRN(keras.Model):
         callbacks = [*self._own_callbacks(callbacks, found.batches), *callbacks]
         kwargs.setdefault("validation_batch_size", batch_size)
         compiled_steps = self.steps_per_execution
-        if _batches.can_group_steps(self, callbacks, steps_per_epoch, kwargs.get("validation_steps")):
+        if _batches.can_group_steps(
+            self, callbacks, steps_per_epoch, kwargs.get("validation_steps")
+        ):
             self.steps_per_execution = _batches.STEPS_A_CALL
         try:
             return super().fit(
@@ -246,7 +255,7 @@ class CRN(keras.Model):
     def _adapt(self, found: Survey) -> None:
         if not self.built:
             self.build((None, *found.row_shape))
-        self(np.zeros((1, *found.row_shape), np.float32))
+        check_row_shape(found.row_shape, self.input_shape[1:])
         scaling = self.chain[1]
         if self.scale_inputs and not scaling.is_adapted:
             scaling.adapt(found.rows)
@@ -255,21 +264,47 @@ class CRN(keras.Model):
             self.radius = _RADIUS_SHARE * gap
             if self._own_loss:
                 self.loss.radius = self.radius
-                self.test_function = None
+
+    def restart(self, radius: float) -> None:
+        """Forget all training and take a new target radius, but keep the compiled training step.
+
+        On small data compiling takes as long as training, so a search gains much from this.
+        """
+        self.radius = self.loss.radius = radius
+        if not self.built:
+            return
+        for layer in self.chain:
+            if hasattr(layer, "kernel"):
+                layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))
+                layer.bias.assign(ops.zeros_like(layer.bias))
+        for variable in self.optimizer.variables:
+            variable.assign(ops.zeros_like(variable))
+        self.optimizer.learning_rate = self.learning_rate
 
     def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
         own: list[keras.callbacks.Callback] = []
-        tangent = isinstance(getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentAdam)
+        tangent = isinstance(
+            getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentAdam
+        )
         constrained = self.contractive and self.hidden_units
         if constrained and not any(isinstance(callback, SVDProjection) for callback in given):
             auto = self.projection == "auto"
             own.append(SVDProjection("epoch" if auto and tangent else self.projection))
         if self._own_optimizer:
-            own.append(_recipes.CosineDecay(batches) if tangent else _recipes.StepDecay(self.learning_rate))
+            own.append(
+                _recipes.CosineDecay(batches) if tangent else _recipes.StepDecay(self.learning_rate)
+            )
         return own
 
     def get_config(self) -> dict[str, Any]:
-        options = ("num_classes", "hidden_units", "radius", "recipe", "seed", *_recipes.RECIPES["default"])
+        options = (
+            "num_classes",
+            "hidden_units",
+            "radius",
+            "recipe",
+            "seed",
+            *_recipes.RECIPES["default"],
+        )
         return {**super().get_config(), **{name: getattr(self, name) for name in options}}
 
     def get_compile_config(self) -> dict[str, Any]:

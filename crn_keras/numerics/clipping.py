@@ -11,6 +11,8 @@ from crn_keras._backend import Tensor, as_tensor, full_float32, is_concrete, is_
 # An eigenvalue of W'W is off by about eps * the largest one. Those near or above 1 decide the
 # result, so each precision serves up to this ratio of the largest to max(smallest, 1).
 _WIDEST_SPREAD = {"float32": 40.0, "float64": 1e9}
+# TensorFlow's eigensolver errs several times more, so in float32 it serves only up to this value.
+_NEARLY_CONTRACTIVE = 2.0
 # Beyond this, an entry's square nears the end of float32's range.
 _LARGEST_GRAM_ENTRY = 1e12
 
@@ -62,7 +64,11 @@ def _clip_by_gram(matrix: Tensor, dtype: str) -> Tensor:
         more_precisely = partial(_clip_by_gram, matrix, "float64")
     else:
         more_precisely = partial(_clip_by_svd, matrix)
-    return ops.cond(floored[-1] <= _WIDEST_SPREAD[dtype] * floored[0], shrink, more_precisely)
+    if dtype == "float32" and not _uses_lapack(vectors):
+        accurate = floored[-1] <= _NEARLY_CONTRACTIVE
+    else:
+        accurate = floored[-1] <= _WIDEST_SPREAD[dtype] * floored[0]
+    return ops.cond(accurate, shrink, more_precisely)
 
 
 def _from_spectrum(vectors: Tensor, values: Tensor) -> Tensor:
@@ -74,9 +80,13 @@ def _clip_by_svd(matrix: Tensor) -> Tensor:
     return ops.cast(ops.matmul(left * ops.minimum(values, 1.0), right), matrix.dtype)
 
 
+def _uses_lapack(gram: Tensor) -> bool:
+    """On large matrices LAPACK's divide and conquer is three times faster than TensorFlow's."""
+    return gram.shape[0] > 640 and is_concrete(gram) and is_on_cpu(gram)
+
+
 def _eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
-    if gram.shape[0] <= 640 or not (is_concrete(gram) and is_on_cpu(gram)):
+    if not _uses_lapack(gram):
         return ops.eigh(gram)
-    # On large matrices LAPACK's divide and conquer is three times faster than TensorFlow's kernel.
     values, vectors = scipy.linalg.eigh(np.asarray(gram), driver="evd", check_finite=False)
     return ops.convert_to_tensor(values), ops.convert_to_tensor(vectors)

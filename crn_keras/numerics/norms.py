@@ -31,7 +31,7 @@ def column_distance_bounds(matrix: ArrayLike) -> np.ndarray:
     return np.sqrt(np.maximum(squares[:, None] + squares - 2 * gram, 0))
 
 
-def is_contraction(matrix: ArrayLike, tolerance: float = 5e-6) -> bool:
+def is_contraction(matrix: ArrayLike, tolerance: float = 9e-6) -> bool:
     """Whether no singular value exceeds `1 + tolerance`, by a Cholesky factorisation."""
     matrix = np.asarray(matrix, np.float64)
     if not np.abs(matrix).max() <= 1 + tolerance:

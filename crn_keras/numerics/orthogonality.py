@@ -11,7 +11,9 @@ def retract(matrix: Tensor) -> Tensor:
     The usual factor 1/2 diverges for singular values above `sqrt(5)`. This step uses the factor
     that maps the largest one to 1, so it is safe after a long move, and tends to 1/2 after a short.
     """
-    excess = ops.matmul(ops.transpose(matrix), matrix) - ops.eye(matrix.shape[1], dtype=matrix.dtype)
+    excess = ops.matmul(ops.transpose(matrix), matrix) - ops.eye(
+        matrix.shape[1], dtype=matrix.dtype
+    )
     # An estimate suffices: it only paces the step, and no certificate rests on it.
     probes = excess[:, :8]
     for _ in range(3):

@@ -1,0 +1,3 @@
+from crn_keras.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,97 @@
+"""The command line's grammar. It imports nothing heavy, so `crn --help` is instant."""
+
+import argparse
+from pathlib import Path
+
+from crn_keras import __version__
+from crn_keras.workflow.settings import MODELS
+
+_DATA = (
+    "a CSV, TSV, Parquet, ARFF, LIBSVM or .npz file, a folder with one folder of images a class, "
+    "tfds:NAME, or one of digits, iris, wine, breast_cancer"
+)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="crn", description="Train, certify and serve maximum-margin classifiers."
+    )
+    parser.add_argument("--version", action="version", version=f"crn-keras {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+
+    train = command("train", "train a model and write a run folder")
+    _add_data(train, labelled=True)
+    train.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
+    train.add_argument("--overwrite", action="store_true", help="replace the run at --out")
+    train.add_argument(
+        "--test", metavar="DATA", help="test data (default: DATA's own, or a fifth of it)"
+    )
+    _add_settings(train)
+
+    evaluate = command("evaluate", "measure a run on labelled data")
+    evaluate.add_argument("run", type=Path, metavar="RUN")
+    _add_data(evaluate, labelled=True)
+    evaluate.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    predict = command(
+        "predict", "write label, probability and radius for each row to standard output"
+    )
+    predict.add_argument("run", type=Path, metavar="RUN")
+    _add_data(predict, labelled=False)
+
+    export = command("export", "add a version to a model folder for the server")
+    export.add_argument("run", type=Path, metavar="RUN", help="a run folder or a .keras file")
+    export.add_argument("folder", type=Path, metavar="DIR")
+
+    serve = command("serve", "try an export behind a preview of the server's interface")
+    serve.add_argument("folder", type=Path, metavar="RUN_OR_DIR")
+    serve.add_argument("--name", help="the model's name in URLs (default: the folder's)")
+    serve.add_argument("--port", type=int, default=8501, help="0 picks a free one (default: 8501)")
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="the address to bind (default: 127.0.0.1)"
+    )
+    return parser
+
+
+def _add_data(parser: argparse.ArgumentParser, *, labelled: bool) -> None:
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    if labelled:
+        parser.add_argument(
+            "--label", metavar="COLUMN", help="a name, or a position from 0; -1 is the last"
+        )
+    parser.add_argument("--encoding", default="utf-8", help="of a text table (default: utf-8)")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "settings", "What is left out is chosen from the training data."
+    )
+    add = group.add_argument
+    add("--model", choices=MODELS, default="crn", help="default: crn")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--radius", type=float, metavar="R", help="crn: the certified radius to train for")
+    add("--epochs", type=int, metavar="N", help="crn: passes over the data")
+    add("--hidden-units", type=_widths, metavar="N,N", help="crn: the widths of the hidden layers")
+    add("--C", type=float, help="others: the weight of the summed loss")
+    add("--depth", type=int, metavar="N", help="r2svm, dcn: the number of layers")
+    add("--codes", type=int, metavar="N", help="others: first encode with a codebook of this size")
+    add(
+        "--backbone",
+        metavar="NAME",
+        help="a pretrained network for images: vgg16, resnet18, resnet50, dinov2",
+    )
+    add(
+        "--categorical",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="treat a column as categories",
+    )
+    add("--ignore", action="append", default=[], metavar="COLUMN", help="leave a column out")
+
+
+def _widths(text: str) -> tuple[int, ...]:
+    return tuple(int(width) for width in text.split(","))

@@ -1,0 +1,42 @@
+"""`crn train`."""
+
+import argparse
+import dataclasses
+import shlex
+
+from crn_keras import data, workflow
+from crn_keras.cli.console import print_metrics, start_tensorflow
+from crn_keras.data.labels import class_names_of
+from crn_keras.workflow import run_folder
+
+
+def run(options: argparse.Namespace) -> None:
+    fields = dataclasses.fields(workflow.Settings)
+    settings = workflow.Settings(**{field.name: getattr(options, field.name) for field in fields})
+    run_folder.check_destination(options.out, options.overwrite)
+    splits = load_labelled(options.data, options)
+    if options.test:
+        given = load_labelled(options.test, options, like=splits.layout)
+        splits = dataclasses.replace(
+            splits, test=given.test or given.train, notes=splits.notes + given.notes
+        )
+    # Checked here too, to spare the user the wait for TensorFlow.
+    class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
+
+    start_tensorflow()
+    print_metrics(
+        workflow.train(
+            splits, options.out, settings=settings, overwrite=options.overwrite, verbose=True
+        )
+    )
+    print(
+        f"Wrote {options.out}. See {options.out / run_folder.REPORT}, or try: crn serve {shlex.quote(str(options.out))}"
+    )
+
+
+def load_labelled(
+    source: str, options: argparse.Namespace, like: data.Layout | None = None
+) -> data.Splits:
+    if source.startswith("tfds:"):
+        start_tensorflow()
+    return data.load(source, options.label, encoding=options.encoding, like=like)

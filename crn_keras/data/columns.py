@@ -1,0 +1,177 @@
+"""Deciding what each column of a table is."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from crn_keras.data.numbers import MISSING, AmbiguousNumbersError, NumberColumn, plain_numbers
+
+MAX_CATEGORIES = 100
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)$|^unnamed)|[a-z]I[dD]$")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[ -]{_MONTH}[ ,-]+\d{{2,4}}"
+    rf"|{_MONTH} \d{{1,2}},? \d{{4}})([ t].*)?"
+)
+
+
+class Numeric(NamedTuple):
+    """A column that is centred and divided by its standard deviation."""
+
+    name: str
+    spelling: str
+    mean: float
+    deviation: float
+    median: float
+    flag_missing: bool
+
+
+class Categorical(NamedTuple):
+    """A column with one feature for each known value. The empty value stands for missing cells."""
+
+    name: str
+    values: list[str]
+
+
+class ColumnPlan(NamedTuple):
+    numeric: list[Numeric]
+    categorical: list[Categorical]
+    notes: dict[str, str]
+
+
+def find_column(name: str, available: Collection[str]) -> str | None:
+    """Return the column of that name or, failing that, the only one that differs just in case."""
+    if name in available:
+        return name
+    alike = [other for other in available if other.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def cells_of(column: pd.Series) -> pa.Array:
+    """Return a column as numbers if it has a numeric type, and otherwise as text."""
+    if column.dtype.kind not in "iuf":
+        column = column.astype("str")
+    cells = pa.array(column, from_pandas=True)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return the cells as trimmed text, with missing ones empty and whole floats as integers."""
+    text = column.astype("str").fillna("").str.strip()
+    return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
+
+
+def read_numbers(name: str, cells: pa.Array, preferred: tuple[str, ...]) -> tuple[np.ndarray, str]:
+    """Return a numeric column, with NaN for missing cells, and its spelling."""
+    dots_may_group = "1.234,5" in preferred and not pa.types.is_primitive(cells.type)
+    values = None if dots_may_group else plain_numbers(cells)
+    values, spelling = (
+        NumberColumn(name, cells).read(preferred) if values is None else (values, "plain")
+    )
+    if (np.abs(values) > np.finfo(np.float32).max).any():
+        raise ValueError(f"Column '{name}' holds an infinite value, or one beyond 3.4e38.")
+    return values, spelling
+
+
+def plan_columns(
+    table: pd.DataFrame, categorical: Collection[str] = (), ignore: Collection[str] = ()
+) -> ColumnPlan:
+    """Decide from training rows how to use each column, and say so in words."""
+    forced, ignored = (_resolve(names, list(table)) for names in (categorical, ignore))
+    plan = ColumnPlan([], [], dict.fromkeys(table, ""))
+    numbers: dict[str, Any] = {}
+    for name, column in table.items():
+        is_text = name in forced or column.dtype.kind in "bMm" or column.dtype == "category"
+        if name in ignored:
+            plan.notes[name] = "left out: as asked"
+        elif is_text or not _is_numeric(name, cells_of(column), plan):
+            _plan_text(name, as_text(column).str.lower(), name in forced, plan)
+        else:
+            try:
+                numbers[name] = read_numbers(name, cells_of(column), ())
+            except AmbiguousNumbersError:
+                numbers[name] = None
+    # A column that reads two ways follows the other columns.
+    spellings = {found[1] for found in numbers.values() if found}
+    if spellings & {"decimal comma", "1.234,5"}:
+        hint: tuple[str, ...] = ("decimal comma",)
+    else:
+        hint = ("1,234.5",) if "1,234.5" in spellings else ()
+    for name, found in numbers.items():
+        _plan_numbers(name, *(found or read_numbers(name, cells_of(table[name]), hint)), plan)
+    if not (plan.numeric or plan.categorical):
+        raise ValueError(f"No column can be used as a feature: {plan.notes}")
+    return plan
+
+
+def _resolve(names: Collection[str], available: list[str]) -> set[str | None]:
+    for name in names:
+        if find_column(name, available) is None:
+            raise ValueError(f"There is no feature column '{name}'. The columns are {available}.")
+    return {find_column(name, available) for name in names}
+
+
+def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
+    """Whether the column is meant as numbers, even if a few cells are not."""
+    if plain_numbers(cells) is not None:
+        return True
+    column = NumberColumn(name, cells)
+    present, numeric = np.count_nonzero(~column.missing), np.count_nonzero(column.looks_numeric)
+    others = cells.filter(~column.missing & ~column.looks_numeric).to_pandas().value_counts()
+    if others.empty or numeric < present / 2:
+        return others.empty
+    # Levels such as 2, 3, 4 and "5 or more": few values, and the odd ones recur.
+    levels = len(cells.unique()) <= 12 and others.min() >= max(3, 0.01 * present)
+    if not levels and (numeric >= 0.9 * present or others.sum() <= 2):
+        return True
+    plan.notes[name] = f" (not numbers, because of cells such as {others.index[0]!r})"
+    return False
+
+
+def _plan_numbers(name: str, values: np.ndarray, spelling: str, plan: ColumnPlan) -> None:
+    present = values[~np.isnan(values)]
+    missing = len(values) - len(present)
+    if not len(present) or np.ptp(present.astype(np.float32)) == 0:
+        if not (missing and len(present)):
+            plan.notes[name] = f"left out: {'constant' if len(present) else 'empty'}"
+            return
+    elif _is_identifier(name, present):
+        plan.notes[name] = "left out: an identifier"
+        return
+    deviation = present.std() if np.ptp(present.astype(np.float32)) else 1.0
+    moments = map(float, (present.mean(), deviation, np.median(present)))
+    plan.numeric.append(Numeric(name, spelling, *moments, flag_missing=missing > 0))
+    remarks = [] if spelling == "plain" else [f"spelled as {spelling}"]
+    remarks += [f"{missing} missing cells get the median and a flag"] if missing else []
+    plan.notes[name] = "; ".join(["numbers, standardised", *remarks])
+
+
+def _is_identifier(name: str, values: np.ndarray) -> bool:
+    if len(values) < 20 or (values % 1).any() or len(np.unique(values)) < len(values):
+        return False
+    # Row numbers have gaps only where rows were held out.
+    return bool(_IDENTIFIER_NAME.search(name)) or np.ptp(values) < 1.5 * len(values)
+
+
+def _plan_text(name: str, text: pd.Series, forced: bool, plan: ColumnPlan) -> None:
+    counts = text.where(~text.isin(MISSING), "").value_counts()
+    present = counts.drop("", errors="ignore")
+    ranked = sorted(counts[counts >= 2].items(), key=lambda item: (-item[1], item[0]))
+    known = sorted(value for value, _ in ranked[:MAX_CATEGORIES])
+    covered = present[present.index.isin(known)].sum() / max(1, present.sum())
+    if len(counts) < 2:
+        note = f"left out: {'constant' if len(present) else 'empty'}"
+    elif not forced and all(_DATE.fullmatch(value) for value in present.index[:200]):
+        note = "left out: dates"
+    elif not known or (not forced and covered < 0.25):
+        wordy = np.mean([len(value.split()) for value in present.index[:200]]) > 3
+        note = f"left out: {'free text' if wordy else 'an identifier'}"
+    else:
+        plan.categorical.append(Categorical(name, known))
+        rare = len(counts) - len(known)
+        note = f"{len(known)} categories" + (f"; {rare} rare ones count as unseen" if rare else "")
+    plan.notes[name] = note + plan.notes[name]

@@ -1,0 +1,73 @@
+"""What turns a user's raw inputs into the features that a classifier sees."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras._backend import Tensor
+from crn_keras._sources import is_batched, numpy_batches
+
+# The name of the one input of a model that does not take a table.
+FEATURES = "features"
+
+
+class Field(NamedTuple):
+    """One input of a served model, without its batch axis."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Encoder(keras.layers.Layer):
+    """Base class of preprocessing that is stored and served with a model.
+
+    Attributes:
+        radius_unit: What an L2 distance between two rows of features means to the user.
+        notes: What is done with the inputs, for the user to read: by column, for a table.
+        batch_size: How many rows to encode at once.
+    """
+
+    radius_unit: str
+    batch_size = 1024
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+        self.notes: dict[str, str] = {}
+
+    def fields(self) -> dict[str, Field]:
+        """Return the inputs of the served model by name."""
+        raise NotImplementedError
+
+    def prepare(self, x: Any) -> Any:
+        """Check raw inputs, and return them as `call` takes them: an array or a dict of arrays."""
+        raise NotImplementedError
+
+    def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
+        """Return plausible values for `fields`. They are never taken from the user's data."""
+        raise NotImplementedError
+
+    def from_fields(self, values: dict[str, Tensor]) -> Any:
+        """Arrange the served model's inputs as `call` takes them."""
+        return values[FEATURES]
+
+    def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
+        """Yield the features of raw inputs, or of a `tf.data.Dataset` of them, batch by batch."""
+        if is_batched(x):
+            for batch in numpy_batches(x):
+                yield from self.feature_batches(batch[0])
+            return
+        prepared = self.prepare(x)
+        for start in range(0, len(keras.tree.flatten(prepared)[0]), self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            batch = keras.tree.map_structure(lambda part, rows=rows: part[rows], prepared)
+            yield ops.convert_to_numpy(self.call(batch))
+
+    def features(self, x: Any) -> np.ndarray:
+        return np.concatenate(list(self.feature_batches(x)))
+
+    def column_scales(self) -> dict[str, float]:
+        """Return, for each numeric column, what a radius of 1 is in the column's own unit."""
+        return {}

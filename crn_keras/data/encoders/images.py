@@ -1,0 +1,220 @@
+"""Preprocessing for encoded images, with or without a pretrained backbone."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import PIL.Image
+from keras import ops
+from tqdm import tqdm
+
+from crn_keras._backend import Tensor, compiled, serializable
+from crn_keras.data import backbones, limits
+from crn_keras.data.encoders.base import FEATURES, Encoder, Field
+from crn_keras.data.feature_cache import FeatureCache
+
+_LARGEST_SIDE = 64
+_MIXED_SIDE = 32
+_MOST_PIXELS = 100_000_000
+
+
+@serializable
+class ImageEncoder(Encoder):
+    """Decodes and resizes images, and returns pixels/255 or a backbone's features.
+
+    Training and serving share this one TensorFlow graph. Grey images are repeated over the colour
+    channels and an alpha channel is dropped. An image that cannot be decoded gives NaN features.
+
+    Args:
+        shape: The height, width and channels that images are brought to.
+        backbone: The name of the pretrained network, or None.
+        network: That network, from pixels/255 to features.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        backbone: str | None = None,
+        network: keras.Model | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.shape, self.backbone, self.network = tuple(shape), backbone, network
+        self.batch_size = 16 if backbone else 256
+        size = f"{shape[0]} x {shape[1]}"
+        self.radius_unit = f"pixels/255, after resizing to {size}"
+        self.notes["images"] = f"resized to {size}, {'grey' if shape[2] == 1 else 'colour'}"
+        if backbone:
+            self.radius_unit = f"features of {backbone}; it does not hold for pixels"
+            self.notes["images"] += f", then through {backbone}"
+        self.built = True
+
+    def fields(self) -> dict[str, Field]:
+        return {FEATURES: Field((), "string")}
+
+    def prepare(self, x: Any) -> np.ndarray:
+        """Take image files, encoded images, or one array of pixels from 0 to 255."""
+        if isinstance(x, list | tuple) and not isinstance(x[0], np.ndarray):
+            return np.array(x, object)
+        x = np.asarray(x)
+        if x.ndim == 1 and x.dtype.kind in "OU":
+            return x.astype(object)
+        x = x[..., None] if x.ndim == 3 else x
+        if x.ndim != 4 or x.shape[3] not in (1, 3, 4) or x.dtype.kind not in "iuf":
+            raise ValueError(
+                f"Expected images, channels last. Received: {x.dtype} of shape {x.shape}"
+            )
+        if x.dtype.kind == "f" and (x % 1).any() and x.max() <= 1:
+            x = x * 255
+        if x.min() < 0 or x.max() > 255:
+            raise ValueError(f"Expected pixels from 0 to 255. Received: {x.min()} to {x.max()}")
+        return x
+
+    def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
+        images = np.empty(rows, object)
+        for row, pixels in enumerate(np.random.default_rng(0).integers(256, size=(rows, 8, 8, 3))):
+            file = io.BytesIO()
+            PIL.Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
+            images[row] = file.getvalue()
+        return {FEATURES: images}
+
+    def call(self, inputs: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        pixels, readable = self._pixels(tf.convert_to_tensor(inputs))
+        features = pixels if self.network is None else self.network(pixels, training=False)
+        return tf.where(
+            tf.reshape(readable, [-1] + [1] * (len(features.shape) - 1)), features, np.nan
+        )
+
+    def _pixels(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return pixels/255, and which images could be decoded."""
+        import tensorflow as tf
+
+        count = tf.shape(images)[0]
+        if images.dtype != tf.string:
+            return self._resized(images), tf.ones([count], tf.bool)
+
+        def decode(position: Tensor, encoded: Tensor) -> tuple[Tensor, Tensor]:
+            image = tf.io.decode_image(encoded, expand_animations=False)
+            return position, self._resized(tf.ensure_shape(image, [None] * 3)[None])[0]
+
+        # Only a dataset can survive a failed op, so one bad image fails no other client's request.
+        decoded = (
+            tf.data.Dataset.from_tensor_slices((tf.range(count), images))
+            .map(decode)
+            .ignore_errors()
+        )
+        filler = tf.data.Dataset.from_tensors((count, tf.zeros(self.shape)))
+        positions, pixels = (
+            decoded.concatenate(filler).batch(tf.cast(count + 1, tf.int64)).get_single_element()
+        )
+        place = tf.math.unsorted_segment_sum
+        readable = place(tf.ones_like(positions), positions, count + 1) > 0
+        return place(pixels, positions, count + 1)[:-1], readable[:-1]
+
+    def _resized(self, images: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        colours = tf.where(tf.shape(images)[3] >= 3, [0, 1, 2], 0)
+        images = tf.image.resize(images, self.shape[:2], "bicubic", antialias=True)
+        images = tf.clip_by_value(tf.gather(images, colours, axis=3) / 255, 0.0, 1.0)
+        if self.shape[2] == 1:
+            images = tf.reduce_mean(images, axis=3, keepdims=True)
+        return tf.ensure_shape(images, (None, *self.shape))
+
+    def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
+        images = self.prepare(x)
+        if self.network is None:
+            for batch in self._batches(images):
+                yield ops.convert_to_numpy(self._checked_pixels(batch, _contents(batch)))
+            return
+        network = compiled(lambda pixels: self.network(pixels, training=False))
+        with FeatureCache(f"{self.backbone} {self.shape}", self.network) as cache:
+            if images.dtype == object:
+                # Decoding is quick beside the network, so a bad file is found before the wait.
+                for batch in self._batches(images):
+                    contents = _contents(batch)
+                    if (new := cache.missing(contents)).any():
+                        self._checked_pixels(batch[new], contents[new])
+            progress = tqdm(
+                total=len(images), desc=self.backbone, unit="image", delay=2, leave=False
+            )
+            with progress:
+                for batch in self._batches(images):
+                    contents = _contents(batch)
+                    if (new := cache.missing(contents)).any():
+                        features = network(self._checked_pixels(batch[new], contents[new]))
+                        cache.store(contents[new], ops.convert_to_numpy(features))
+                    progress.update(len(batch))
+                    yield cache.fetch(contents)
+
+    def _batches(self, images: np.ndarray) -> Iterator[np.ndarray]:
+        return (
+            images[start : start + self.batch_size]
+            for start in range(0, len(images), self.batch_size)
+        )
+
+    def _checked_pixels(self, batch: np.ndarray, contents: np.ndarray) -> Tensor:
+        import tensorflow as tf
+
+        if "_decode" not in vars(self):
+            vars(self)["_decode"] = compiled(self._pixels)
+        pixels, readable = vars(self)["_decode"](tf.convert_to_tensor(contents))
+        if not np.all(readable):
+            raise ValueError(f"Cannot decode {_describe(batch[np.argmin(readable)])}.")
+        return pixels
+
+    def get_config(self) -> dict[str, Any]:
+        network = keras.saving.serialize_keras_object(self.network)
+        return {
+            **super().get_config(),
+            "shape": self.shape,
+            "backbone": self.backbone,
+            "network": network,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "ImageEncoder":
+        if config["backbone"]:
+            backbones.import_keras_hub()
+        return cls(
+            **{**config, "network": keras.saving.deserialize_keras_object(config["network"])}
+        )
+
+
+def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
+    """Choose a size: the backbone's; else the images' own if small and shared; else 32 x 32."""
+    if images.ndim == 2:
+        raise ValueError(f"A backbone needs images. Received: rows of shape {images.shape[1:]}")
+    if backbone:
+        network = backbones.load(backbone)
+        return ImageEncoder(network.input_shape[1:], backbone, network)
+    sizes, grey = set(), True
+    for image in images:
+        try:
+            with PIL.Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as header:
+                limits.refuse_above(
+                    _MOST_PIXELS, header.height * header.width, "pixels in one image"
+                )
+                sizes.add((header.height, header.width))
+                grey = grey and PIL.Image.getmodebase(header.mode) == "L"
+        except (OSError, PIL.Image.DecompressionBombError):
+            raise ValueError(f"Cannot decode {_describe(image)}.") from None
+    size = sizes.pop()
+    if sizes or max(size) > _LARGEST_SIDE:
+        size = (_MIXED_SIDE, _MIXED_SIDE)
+    return ImageEncoder((*size, 1 if grey else 3))
+
+
+def _contents(images: np.ndarray) -> np.ndarray:
+    if images.dtype != object:
+        return images
+    return np.array([i if isinstance(i, bytes) else Path(i).read_bytes() for i in images], object)
+
+
+def _describe(image: Any) -> str:
+    return f"an image of {len(image)} bytes" if isinstance(image, bytes) else f"the image '{image}'"

@@ -1,0 +1,55 @@
+"""Labelled rows, as every source returns them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Raw inputs with their labels as text.
+
+    Attributes:
+        x: An array, a DataFrame, or an array of image paths.
+        labels: One string a row, or None for unlabelled data.
+    """
+
+    x: Any
+    labels: Any
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        x = self.x.iloc[rows] if hasattr(self.x, "iloc") else self.x[rows]
+        return Examples(x, None if self.labels is None else self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a training file was laid out, so that later files are read in the same way.
+
+    Attributes:
+        label: The name of a table's label column.
+        columns: The names of all its columns, in order.
+        has_header: Whether those names came from the file.
+        first_index: The index of the first feature in LIBSVM files.
+        width: The number of features in an array's rows.
+    """
+
+    label: str | None = None
+    columns: tuple[str, ...] = ()
+    has_header: bool = True
+    first_index: int = 1
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A data set: its training rows, its test rows if it has any, and remarks on reading it."""
+
+    train: Examples
+    test: Examples | None = None
+    layout: Layout = field(default_factory=Layout)
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,91 @@
+"""Labels as text, and the checks that they describe classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from crn_keras.data import limits
+from crn_keras.data.columns import as_text, find_column
+from crn_keras.data.numbers import NumberColumn
+
+_USUAL_NAMES = ("label", "class", "target", "y")
+
+
+def label_column(label: str | None, columns: Sequence[str]) -> str:
+    """Return the column that a name or a position stands for. A name wins over a position."""
+    if label is None:
+        usual = [found for name in _USUAL_NAMES if (found := find_column(name, columns))]
+        if len(usual) == 1:
+            return usual[0]
+    elif found := find_column(label, columns):
+        return found
+    elif label.removeprefix("-").isdecimal() and -len(columns) <= int(label) < len(columns):
+        return columns[int(label)]
+    shown = ", ".join(map(repr, columns[:30])) + (", ..." if len(columns) > 30 else "")
+    problem = (
+        "name the label column with --label" if label is None else f"it has no column {label!r}"
+    )
+    raise ValueError(f"{problem}. Give a position from 0, or one of: {shown}")
+
+
+def labels_of_column(table: pd.DataFrame, name: str) -> np.ndarray:
+    """Return the labels as typed, with the empty string for a missing one."""
+    labels = as_text(table[name])
+    missing = ["?"]
+    # NA can be a class. It marks a missing label among numbers, or where other columns use it too.
+    for marker in set(labels.unique()) & {"NA", "NaN", "N/A"}:
+        others = table.drop(columns=name).select_dtypes(exclude="number")
+        if (others == marker).any(axis=None) or _as_numbers(labels.unique()) is not None:
+            missing.append(marker)
+    return labels.where(~labels.isin(missing), "").to_numpy(object)
+
+
+def labels_of_array(y: np.ndarray, rows: int) -> np.ndarray:
+    """Return integer, text or one-hot labels as text."""
+    if (
+        y.ndim == 2
+        and y.shape[1] > 1
+        and y.dtype.kind in "biuf"
+        and ((y == 1).sum(axis=1) == 1).all()
+    ):
+        y = y.argmax(axis=1)
+    if y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"expected one label for each of {rows} rows, found shape {y.shape}")
+    y = np.char.decode(y) if y.dtype.kind == "S" else y
+    return as_text(pd.Series(y.ravel())).to_numpy(object)
+
+
+def class_names_of(labels: np.ndarray, *, from_table: bool = False) -> list[str]:
+    """Return the classes in order: by value if all are numbers, and otherwise alphabetically.
+
+    Raises:
+        ValueError: There is one class only, or the labels are measurements or identifiers.
+    """
+    names = sorted(set(labels))
+    if len(names) < 2:
+        raise ValueError(f"Expected at least two classes. The labels have only one class: {names}")
+    numbers = _as_numbers(names)
+    if numbers is not None and len(names) > 20:
+        mostly_distinct = from_table and len(names) > len(labels) / 5
+        if mostly_distinct or (numbers % 1).any():
+            raise ValueError(
+                f"The label is continuous: {len(names)} different numbers in {len(labels)} rows. "
+                "This is a classifier; group the values into classes first."
+            )
+    if from_table and len(names) > max(20, len(labels) / 2):
+        raise ValueError(
+            f"The label has {len(names)} different values in {len(labels)} rows, like an identifier."
+        )
+    limits.refuse_above(limits.MAX_CLASSES, len(names), "classes")
+    return names if numbers is None else [names[i] for i in np.argsort(numbers, kind="stable")]
+
+
+def _as_numbers(names: Sequence[str]) -> np.ndarray | None:
+    try:
+        return np.nan_to_num(
+            NumberColumn("", pa.array(list(names), pa.string())).read(("decimal comma",))[0]
+        )
+    except ValueError:
+        return None

@@ -1,0 +1,184 @@
+"""One door to every kind of data."""
+
+import contextlib
+import dataclasses
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from crn_keras.data import array_sources, delimited, limits
+from crn_keras.data.examples import Examples, Layout, Splits
+from crn_keras.data.labels import label_column, labels_of_column
+
+_SPREADSHEETS = (".ods", ".xls", ".xlsx")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    chunks: Iterator[pd.DataFrame]
+    has_header: bool = True
+    default_label: str | None = None
+
+
+def load(
+    source: Any,
+    label: str | int | None = None,
+    *,
+    encoding: str = "utf-8",
+    like: Layout | None = None,
+) -> Splits:
+    """Read labelled data into memory. Rows without a label are left out.
+
+    Args:
+        source: A CSV, TSV, Parquet, ARFF, LIBSVM or `.npz` file; a folder with one folder of images
+            a class; `"tfds:NAME"`; `"digits"`, `"iris"`, `"wine"` or `"breast_cancer"`; a
+            DataFrame; or a pair of arrays.
+        label: A table's label column, by name or by position from 0. The default is ARFF's last
+            attribute, or the one column named `label`, `class`, `target` or `y`.
+        encoding: The encoding of a text table.
+        like: The layout of the training data, when reading more of the same.
+
+    Raises:
+        ValueError: The data cannot be read. The message names the source and the cause.
+    """
+    label = None if label is None else str(label)
+    with _naming(source):
+        if isinstance(source, str | os.PathLike) and Path(source).is_file():
+            limits.refuse_above(limits.MAX_FILE_BYTES, Path(source).stat().st_size, "bytes")
+        found = _open(source, label, encoding, like)
+        if isinstance(found, _Table):
+            found = _labelled_table(found, label or (like and like.label) or found.default_label)
+        elif label is not None:
+            raise ValueError("--label applies only to tables; these data carry their own labels")
+        return _without_unlabelled_rows(found)
+
+
+def read_batches(source: Any, like: Layout, *, encoding: str = "utf-8") -> Iterator[Any]:
+    """Yield the raw inputs of a source, labelled or not. Tables are read piece by piece.
+
+    Of a source with a test split, only that is read.
+    """
+    with _naming(source):
+        found = _open(source, None, encoding, like)
+        if isinstance(found, _Table):
+            yield from found.chunks
+        else:
+            yield (found.test or found.train).x
+
+
+@contextlib.contextmanager
+def _naming(source: Any) -> Iterator[None]:
+    name = f"'{source}'" if isinstance(source, str | os.PathLike) else "the data"
+    try:
+        yield
+    except (
+        ValueError,
+        LookupError,
+        OSError,
+        EOFError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
+            cause = (
+                f"it is not text in the expected encoding ({cause}). Save it as UTF-8, or name its "
+                "encoding with --encoding, such as cp1252 or utf-16"
+            )
+        raise ValueError(f"Cannot read {name}: {cause}") from error
+
+
+def _open(source: Any, label: str | None, encoding: str, like: Layout | None) -> Splits | _Table:
+    if isinstance(source, pd.DataFrame):
+        return _Table(iter([_named(source)]))
+    if isinstance(source, tuple):
+        return Splits(array_sources.array_examples(*map(np.asarray, source)))
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return array_sources.read_tfds(source.removeprefix("tfds:"))
+    path = Path(source)
+    if source in array_sources.BUNDLED and not path.exists():
+        return array_sources.read_bundled(source)
+    if not path.exists():
+        raise ValueError("there is no such file or folder")
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return array_sources.read_image_folder(path)
+    if suffix in array_sources.IMAGE_SUFFIXES:
+        return Splits(Examples(np.array([path], object), None))
+    if suffix in _SPREADSHEETS:
+        raise ValueError("spreadsheets are not read; save the sheet as CSV")
+    if suffix == ".npz":
+        return array_sources.read_npz(path)
+    if suffix in (".parquet", ".pq"):
+        return _Table(_parquet_chunks(path))
+    if suffix == ".arff":
+        return _Table(iter([_read_arff(path, encoding)]), default_label="-1")
+    if array_sources.is_libsvm(delimited.head_of(path, encoding)):
+        return array_sources.read_libsvm(path, like)
+    return _Table(*delimited.read_delimited(path, encoding, label, like))
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(delimited.unique_names(list(table.columns)), axis=1)
+
+
+def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(path)
+    limits.refuse_above(limits.MAX_COLUMNS, file.metadata.num_columns, "columns")
+    for batch in file.iter_batches(max(256, 2**20 // file.metadata.num_columns)):
+        yield _named(batch.to_pandas())
+
+
+def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
+    from scipy.io import arff
+
+    with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+        try:
+            records, header = arff.loadarff(file)
+        except (StopIteration, IndexError):
+            raise ValueError(
+                "it is not a whole ARFF file: a row or the header ends early"
+            ) from None
+    table = pd.DataFrame(records)
+    for name, kind in zip(header.names(), header.types(), strict=True):
+        if kind == "nominal":
+            table[name] = table[name].str.decode("utf-8").astype("category")
+    return _named(table)
+
+
+def _labelled_table(table: _Table, label: str | None) -> Splits:
+    chunks, cells = [], 0
+    for chunk in table.chunks:
+        name = label_column(label, list(chunk.columns))
+        cells += chunk.size
+        limits.refuse_above(limits.MAX_VALUES // 4, cells, "cells or more")
+        chunks.append(chunk)
+    if not cells:
+        raise ValueError("it has no rows")
+    whole = pd.concat(chunks, ignore_index=True)
+    examples = Examples(whole.drop(columns=name), labels_of_column(whole, name))
+    return Splits(examples, layout=Layout(name, tuple(whole.columns), table.has_header))
+
+
+def _without_unlabelled_rows(splits: Splits) -> Splits:
+    kept, unlabelled = [], 0
+    for examples in (splits.train, splits.test):
+        if examples is not None:
+            if examples.labels is None or not examples.labels.any():
+                raise ValueError("it has no labels")
+            labelled = np.flatnonzero(examples.labels != "")
+            unlabelled += len(examples) - len(labelled)
+            examples = examples.take(labelled) if len(labelled) < len(examples) else examples
+        kept.append(examples)
+    notes = (f"Left out {unlabelled} rows that have no label.",) if unlabelled else ()
+    assert kept[0] is not None
+    return Splits(kept[0], kept[1], splits.layout, notes)

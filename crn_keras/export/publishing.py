@@ -1,0 +1,82 @@
+"""Writing a new version of a served model."""
+
+import errno
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+from tensorflow.core.protobuf import saved_model_pb2
+
+from crn_keras._files import flush_to_disk, staging_folder
+from crn_keras.export.extras import write_extras
+from crn_keras.export.loaded_version import SIGNATURE, version_numbers
+from crn_keras.export.signature import Signature
+from crn_keras.export.verification import verify
+
+
+def to_serving(
+    model: keras.Model, folder: str | os.PathLike, *, class_names: Sequence[str] | None = None
+) -> Path:
+    """Export a model as the next version in a TF Serving model folder.
+
+    `serving_default` takes the model's raw inputs and returns `label`, `class_id`, `scores`,
+    `probabilities` and, if the model has a certificate, `radius`. The export is run in graph mode
+    and compared with the model, and only then published, by one rename.
+
+    Args:
+        model: Any model of `crn_keras.models`, or a Keras classifier with one input.
+        folder: The model's base folder. Versions already there are never touched.
+        class_names: The `label` of each class. The default is a run's own, or else the indices.
+
+    Returns:
+        The new version's folder.
+
+    Raises:
+        ExportError: The export fails the check. Nothing is published.
+    """
+    if keras.backend.backend() != "tensorflow":
+        raise ValueError(
+            "Exporting needs the TensorFlow backend. Save the model as a `.keras` file and export "
+            "that with KERAS_BACKEND=tensorflow."
+        )
+    signature = Signature(model, class_names)
+    with staging_folder(Path(folder)) as staging:
+        write_graph(staging, signature)
+        write_extras(staging, signature)
+        verify(staging, signature)
+        flush_to_disk(staging)
+        return _publish(staging)
+
+
+def write_graph(folder: Path, signature: Signature) -> None:
+    # The model is not tracked, so only the variables that the graph reads are written.
+    archive = keras.export.ExportArchive()
+    archive.add_endpoint(SIGNATURE, lambda inputs: signature(inputs), [signature.specs])
+    archive.write_out(str(folder), verbose=False)
+    if list(signature.specs) != list(signature.fields):
+        _rename_inputs(folder, dict(zip(signature.specs, signature.fields, strict=True)))
+
+
+def _rename_inputs(folder: Path, names: dict[str, str]) -> None:
+    """Give inputs the names of their columns. A server takes any name; tracing does not."""
+    path = folder / "saved_model.pb"
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs
+    tensors = {new: inputs[old].SerializeToString() for old, new in names.items()}
+    inputs.clear()
+    for name, tensor in tensors.items():
+        inputs[name].ParseFromString(tensor)
+    path.write_bytes(saved.SerializeToString())
+    (folder / "fingerprint.pb").unlink(missing_ok=True)
+
+
+def _publish(staging: Path) -> Path:
+    while True:
+        version = staging.parent / str(max(version_numbers(staging.parent), default=0) + 1)
+        try:
+            return staging.rename(version)
+        except OSError as error:
+            # Another export took the number first; a rename never replaces a filled folder.
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+                raise

@@ -1,0 +1,58 @@
+"""The check that an export must pass before it is published."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from crn_keras._backend import full_float32
+from crn_keras.export.loaded_version import LoadedVersion
+from crn_keras.export.signature import Signature
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_ROWS = 8
+
+
+class ExportError(ValueError):
+    """An export would fail in the server, or answer differently from the Keras model."""
+
+
+def verify(folder: Path, signature: Signature) -> None:
+    """Run the export in graph mode and compare it with the Keras model, or raise `ExportError`."""
+    inputs = signature.encoder.made_up_inputs(_ROWS)
+    with full_float32():
+        try:
+            version = LoadedVersion(folder)
+            _refuse_unservable_ops(version.meta_graph.graph_def)
+            served = version.run(inputs)
+        except tf.errors.OpError as error:
+            raise ExportError(f"The export fails in graph mode: {error.message}") from error
+        features = signature.encoder.call(
+            signature.encoder.from_fields(signature.made_up_tensors(_ROWS))
+        )
+        expected = signature.scores(features).numpy()
+
+    # Half-precision layers round differently once the graph is optimised.
+    policies = {layer.compute_dtype for layer in signature.classifier._flatten_layers()}
+    tolerance = (5e-2 if policies & {"float16", "bfloat16"} else 1e-4) * np.abs(expected).max()
+    difference = np.abs(served["scores"] - expected).max()
+    chosen = expected[np.arange(_ROWS), served["class_id"]]
+    if not (difference <= tolerance and (chosen >= expected.max(axis=1) - 2 * tolerance).all()):
+        raise ExportError(f"The export's scores differ from the Keras model's by {difference:.3g}.")
+    if signature.rule is not None:
+        radii = signature.rule.radii(np.asarray(features), served["scores"])
+        if not (served["radius"] <= radii).all():
+            raise ExportError("The export's radii exceed those computed in float64.")
+
+
+def _refuse_unservable_ops(graph: tf.compat.v1.GraphDef) -> None:
+    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+    for node in nodes:
+        if node.op in _PYTHON_OPS:
+            raise ExportError(f"The model calls Python ('{node.name}'), which a server cannot.")
+        if node.op.startswith("Xla") or (
+            "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
+        ):
+            raise ExportError(
+                f"The model needs XLA ('{node.name}'), which a server has turned off."
+            )

@@ -1,0 +1,96 @@
+"""Choosing a layerwise model's open settings on held-out rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from crn_keras.models._stack import Rows, Solve, Stack
+from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
+
+Plan = dict[str, Any]
+
+MOST_DEPTH = 30
+_PROBE_DEPTH = 3
+_PATIENCE = 3
+# A change has to gain this much smoothed accuracy to be worth its time and size.
+_WORTHWHILE = 5e-4
+_FACTORS = {"C": 5.0, "gain": 2.0}
+_MOST_MOVES = 6
+
+
+class Selection:
+    """Climbs along each open setting on a shallow stack, then grows one until it stops improving.
+
+    Args:
+        rows: All training rows.
+        prepare: From a plan to an untrained stack, its solver and the folds for its scores.
+        seed: Fixes the held-out rows.
+    """
+
+    def __init__(
+        self, rows: Rows, prepare: Callable[[Plan], tuple[Stack, Solve, Any]], seed: int
+    ) -> None:
+        self.rows, self.prepare = rows, prepare
+        self.masks = [
+            mask
+            for mask in held_out_masks(rows.labels, seed)
+            if rows.weights[mask].any() and rows.weights[~mask].any()
+        ]
+        self._starts: list[dict] = [{} for _ in self.masks]
+        self._probed: dict[tuple, float] = {}
+
+    def choose(self, plan: Plan, open_settings: list[str]) -> Plan:
+        """Return `plan` with its open settings improved. An open depth starts as the largest."""
+        if not self.masks:
+            return {**plan, "depth": 1} if "depth" in open_settings else plan
+        climbed = [name for name in ("C", "gain", "C") if name in open_settings]
+        for name in climbed:
+            plan = self._climb(plan, name)
+        if "depth" in open_settings:
+            plan = {**plan, "depth": self._best_depth(plan)}
+        return plan
+
+    def _climb(self, plan: Plan, name: str) -> Plan:
+        for factor in (_FACTORS[name], 1 / _FACTORS[name]):
+            start = plan
+            for _ in range(_MOST_MOVES):
+                moved = {**plan, name: float(f"{plan[name] * factor:.6g}")}
+                if self._probe(plan) + _WORTHWHILE >= self._probe(moved):
+                    break
+                plan = moved
+            if plan is not start:
+                break
+        return plan
+
+    def _probe(self, plan: Plan) -> float:
+        key = tuple(plan.values())
+        if key not in self._probed:
+            curve = list(self._curve({**plan, "depth": min(plan["depth"], _PROBE_DEPTH)}))
+            self._probed[key] = max(curve[-2:])
+        return self._probed[key]
+
+    def _best_depth(self, plan: Plan) -> int:
+        best, best_depth, curve = -np.inf, 0, []
+        for depth, score in enumerate(self._curve(plan), start=1):
+            curve.append(score)
+            # Deep layers differ mostly by the luck of their projections, so they are averaged.
+            level = np.mean(curve[-(1 + depth // 4) :])
+            if level > best + _WORTHWHILE:
+                best, best_depth = level, depth
+            elif depth >= best_depth + max(_PATIENCE, best_depth // 2):
+                break
+        return best_depth
+
+    def _curve(self, plan: Plan) -> Iterator[float]:
+        """Yield the held-out score at each depth, growing one stack for each fold side by side."""
+        growing = []
+        for mask, starts in zip(self.masks, self._starts, strict=True):
+            stack, solve, folds = self.prepare(plan)
+            rows = self.rows._replace(weights=self.rows.weights * ~mask)
+            growing.append(stack.grow(rows, solve, folds, starts))
+        held_out = np.concatenate([np.flatnonzero(mask) for mask in self.masks])
+        for level in zip(*growing, strict=True):
+            parts = (scores[mask] for (scores, _), mask in zip(level, self.masks, strict=True))
+            scores = np.concatenate(list(parts))
+            yield smoothed_accuracy(scores, self.rows.labels[held_out], self.rows.weights[held_out])

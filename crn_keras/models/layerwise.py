@@ -1,0 +1,261 @@
+"""The base of the models that are trained layer by layer, by convex solves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor
+from crn_keras._sources import as_array, is_batched, numpy_batches
+from crn_keras.losses import SVMLoss
+from crn_keras.metrics import with_own_accuracy
+from crn_keras.models import _batches
+from crn_keras.models._selection import Plan, Selection
+from crn_keras.models._stack import Rows, Solve, Stack
+from crn_keras.models._survey import check_row_shape, checked_rows
+from crn_keras.numerics.validation import stratified_folds
+
+
+class LayerwiseModel(keras.Model):
+    """A Keras model whose `fit` solves one convex problem a layer, with no backpropagation.
+
+    Attributes:
+        plan: The settings in force after `fit`, whether given or chosen on held-out rows.
+    """
+
+    # The names of a subclass's constructor arguments.
+    _options: tuple[str, ...] = ()
+    score_folds: int | None = None
+
+    def __init__(self, num_classes: int, features: Any, seed: int | None, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+        self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
+        if features is not None and not hasattr(features, "encode"):
+            raise ValueError(
+                f"`features` must be a `PatchCoder` or a `VectorCoder`. Received: {features!r}"
+            )
+        self.features = features
+        self.seed = _arguments.seed(seed)
+        self.flatten = keras.layers.Flatten(dtype="float32")
+        self.plan: Plan | None = None
+
+    def _first_plan(self, rows: int, width: int) -> tuple[Plan, list[str]]:
+        """Return the settings to start from, and the names of those that are open."""
+        raise NotImplementedError
+
+    def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
+        """Return the front and the mixers of a `Stack`."""
+        raise NotImplementedError
+
+    def _solver(self, plan: Plan, roughly: bool = False) -> Solve:
+        """Return what trains one head; `roughly` if its solutions only rank settings."""
+        raise NotImplementedError
+
+    def _default_loss(self) -> keras.losses.Loss:
+        return SVMLoss(squared=True)
+
+    def build(self, input_shape: tuple) -> None:
+        self.input_shape = shape = (None, *input_shape[1:])
+        if self.features is not None:
+            if not self.features.built:
+                self.features.build(shape)
+            shape = self.features.compute_output_shape(shape)
+        self._width = int(np.prod(shape[1:]))
+        self._use_plan(self.plan or self._first_plan(1, self._width)[0])
+
+    def _new_stack(self, plan: Plan) -> Stack:
+        stack = Stack(*self._layers_for(plan, self._width), self.num_classes)
+        stack.build((None, self._width))
+        return stack
+
+    def _use_plan(self, plan: Plan) -> None:
+        if hasattr(self, "stack"):
+            self._tracker.untrack(self.stack)
+        self.plan, self.stack = plan, self._new_stack(plan)
+        self._weights_changed()
+
+    def _lock_state(self) -> None:
+        """Stay open to new layers: each `fit` makes its own stack."""
+
+    def _weights_changed(self) -> None:
+        self.stack.depth = int(self.stack.depth_in_use.numpy())
+        self.predict_function = self.test_function = None
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        super().set_weights(weights)
+        self._weights_changed()
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        super().load_weights(*args, **kwargs)
+        self._weights_changed()
+
+    def call(self, inputs: Tensor) -> Tensor:
+        check_row_shape(inputs.shape[1:], self.input_shape[1:])
+        if self.features is not None:
+            inputs = self.features(inputs)
+        return self.stack(self.flatten(ops.cast(inputs, "float32")))
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return (input_shape[0], self.num_classes)
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+        """Choose the loss and the metrics that are reported. They do not change what is solved."""
+        _arguments.unused("optimizer", optimizer, True, "a model that is trained by convex solves")
+        super().compile(None, loss or self._default_loss(), **with_own_accuracy(kwargs))
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        *,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        **others: Any,
+    ) -> keras.callbacks.History:
+        """Train from scratch. Callbacks see each layer as an epoch, and can stop the growth.
+
+        Settings left open are chosen on a held-out part of the training rows, and the model is
+        then trained on them all. `validation_data` is only reported on.
+
+        Args:
+            x: An array, or a finite `tf.data.Dataset` or other source of batches.
+            y: Integer, one-hot or -1/+1 labels, for an array.
+            verbose: 0 is silent; otherwise one line a layer.
+            callbacks: Keras callbacks.
+            validation_split: The share of the last rows to report on instead of training on.
+            validation_data: `(x, y)`, `(x, y, sample_weight)` or a source of batches.
+            class_weight: A weight for the rows of each label; multiplies `sample_weight`.
+            sample_weight: A weight for each row.
+
+        Returns:
+            A `History` with one entry a layer.
+        """
+        if others:
+            raise ValueError(
+                f"`{type(self).__name__}.fit` solves each layer exactly, on all rows at once, so "
+                f"these arguments do not apply: {', '.join(others)}. Leave them out."
+            )
+        rows = self._read(x, y, sample_weight)
+        validation = None
+        if validation_data is not None:
+            _arguments.unused(
+                "validation_split", validation_split or None, True, "`validation_data`"
+            )
+            parts = (validation_data,) if is_batched(validation_data) else validation_data
+            validation = self._read(*parts)
+            check_row_shape(validation.x.shape[1:], rows.x.shape[1:])
+        elif validation_split:
+            rows, validation = (
+                Rows(*part) for part in _batches.split_off_validation(rows, validation_split)
+            )
+        if class_weight is not None:
+            table = _batches.class_weight_table(class_weight, self.num_classes)
+            rows = rows._replace(weights=rows.weights * table[rows.labels])
+        if not rows.weights.any():
+            raise ValueError("Expected some weight on the training rows. Received: all zeros")
+
+        if not self.built:
+            self.build(rows.x.shape)
+        check_row_shape(rows.x.shape[1:], self.input_shape[1:])
+        if self.features is not None and not self.features.is_adapted:
+            self.features.adapt(rows.x)
+        rows = self._encoded(rows)
+        self._use_plan(self._choose_plan(rows))
+        return self._grow(rows, validation and self._encoded(validation), callbacks, verbose)
+
+    def _read(self, x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
+        if not is_batched(x):
+            x, labels = checked_rows(x, y, self.num_classes)
+            weights = np.ones(len(x)) if sample_weight is None else as_array(sample_weight)
+            return Rows(x, labels, _batches.checked_weights(weights, len(x)))
+        for name, value in (("y", y), ("sample_weight", sample_weight)):
+            _arguments.unused(name, value, True, "a dataset, which holds its own")
+        parts = [self._read(*batch) for batch in numpy_batches(x)]
+        if not parts:
+            raise ValueError("Expected data. Received: no batches")
+        return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def _encoded(self, rows: Rows) -> Rows:
+        x = rows.x if self.features is None else self.features.encode(rows.x)
+        return rows._replace(x=x.reshape(len(x), -1))
+
+    def _folds(self, rows: Rows) -> np.ndarray | None:
+        return (
+            stratified_folds(rows.labels, self.score_folds, self.seed + 1)
+            if self.score_folds
+            else None
+        )
+
+    def _choose_plan(self, rows: Rows) -> Plan:
+        plan, open_settings = self._first_plan(np.count_nonzero(rows.weights), self._width)
+        if not open_settings:
+            return plan
+        folds = self._folds(rows)
+        selection = Selection(
+            rows, lambda p: (self._new_stack(p), self._solver(p, roughly=True), folds), self.seed
+        )
+        return selection.choose(plan, open_settings)
+
+    def _grow(self, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any) -> Any:
+        assert self.plan is not None
+        callbacks = keras.callbacks.CallbackList(
+            callbacks,
+            add_history=True,
+            add_progbar=verbose != 0,
+            model=self,
+            verbose=2 if verbose else 0,
+            epochs=self.plan["depth"],
+            steps=1,
+        )
+        layers = self.stack.grow(rows, self._solver(self.plan), self._folds(rows))
+        following = validation and self.stack.follow(validation.x)
+        self.stop_training, logs = False, {}
+        callbacks.on_train_begin()
+        for level in range(self.plan["depth"]):
+            callbacks.on_epoch_begin(level)
+            scores, solution = next(layers)
+            self._weights_changed()
+            logs = {**self._measure(rows, scores), "gap": solution.gap}
+            if validation and following:
+                measured = self._measure(validation, next(following))
+                logs.update({f"val_{name}": value for name, value in measured.items()})
+            callbacks.on_epoch_end(level, logs)
+            if self.stop_training:
+                break
+        callbacks.on_train_end(logs)
+        return self.history
+
+    def _measure(self, rows: Rows, scores: np.ndarray) -> dict[str, float]:
+        labels, scores, weights = map(ops.convert_to_tensor, (rows.labels, scores, rows.weights))
+        self.reset_metrics()
+        logs = self.compute_metrics(None, labels, scores, weights)
+        logs["loss"] = self.compute_loss(None, labels, scores, weights)
+        return {name: float(value) for name, value in logs.items()}
+
+    def get_config(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in ("num_classes", "seed", *self._options)}
+        features = keras.saving.serialize_keras_object(self.features)
+        return {**super().get_config(), **options, "features": features}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return cls(
+            **{**config, "features": keras.saving.deserialize_keras_object(config["features"])}
+        )
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        return {"input_shape": self.input_shape, "plan": dict(self.plan)} if self.plan else None
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self.plan = config["plan"]
+        self.build(config["input_shape"])
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))

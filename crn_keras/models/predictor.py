@@ -1,0 +1,105 @@
+"""A classifier together with everything that stands between it and raw data."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras._backend import Tensor, serializable
+
+
+@serializable
+class Predictor(keras.Model):
+    """The model of a run: preprocessing, a trained classifier, class names and calibration.
+
+    `predict` takes raw inputs and returns the classifier's scores. `crn_keras.certify` returns
+    radii in `radius_unit`, which is about the encoder's output and not the raw input.
+
+    Args:
+        encoder: A `crn_keras.data.Encoder`, which turns raw inputs into features.
+        classifier: A model from features to one score a class.
+        class_names: The name of each class, in the order of the scores.
+        sharpness: The inverse temperature by which `probabilities` multiplies the scores.
+    """
+
+    def __init__(
+        self,
+        encoder: Any,
+        classifier: keras.Model,
+        class_names: Sequence[str],
+        sharpness: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.encoder, self.classifier = encoder, classifier
+        self.class_names = tuple(map(str, class_names))
+        self.sharpness = float(sharpness)
+        self.built = True
+
+    @property
+    def radius_unit(self) -> str:
+        return self.encoder.radius_unit
+
+    def __call__(self, inputs: Any, **kwargs: Any) -> Tensor:
+        """Return scores for raw inputs: an array, a DataFrame or image files, as in training."""
+        if ops.is_tensor(inputs) or isinstance(inputs, keras.KerasTensor):
+            return super().__call__(inputs, **kwargs)
+        return self.classifier(self.encoder.features(inputs), training=False)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.classifier(self.encoder(inputs), training=False)
+
+    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        return self.classifier.predict(
+            self.encoder.features(x), batch_size or 1024, *args, **kwargs
+        )
+
+    def evaluate(self, x: Any, y: Any, batch_size: int | None = None, **kwargs: Any) -> Any:
+        """Return the classifier's loss and metrics on raw inputs, with labels as class names."""
+        ids = self.class_ids(y)
+        if ids.min() < 0:
+            raise ValueError(
+                f"Expected labels among {self.class_names}. Received: {np.asarray(y)[ids < 0][0]!r}"
+            )
+        return self.classifier.evaluate(self.encoder.features(x), ids, batch_size or 1024, **kwargs)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(
+            "A run's model is finished. To train on, fit `model.classifier` on "
+            "`model.encoder.features(x)` and `model.class_ids(y)`."
+        )
+
+    def class_ids(self, labels: Any) -> np.ndarray:
+        """Return the index of each label among the class names, or -1."""
+        return positions_of(labels, self.class_names)
+
+    def probabilities(self, scores: Tensor) -> Tensor:
+        """Turn scores into probabilities. The largest is always that of the top score."""
+        return ops.softmax(scores * self.sharpness)
+
+    def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
+        return self.encoder.feature_batches(x)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "encoder": keras.saving.serialize_keras_object(self.encoder),
+            "classifier": keras.saving.serialize_keras_object(self.classifier),
+            "class_names": list(self.class_names),
+            "sharpness": self.sharpness,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Predictor":
+        parts = {
+            key: keras.saving.deserialize_keras_object(config[key])
+            for key in ("encoder", "classifier")
+        }
+        return cls(**{**config, **parts})
+
+
+def positions_of(labels: Any, class_names: Sequence[str]) -> np.ndarray:
+    positions = {name: position for position, name in enumerate(class_names)}
+    return np.array([positions.get(str(label), -1) for label in np.ravel(labels)])

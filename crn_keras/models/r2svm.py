@@ -1,0 +1,129 @@
+"""The Random Recursive SVM."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from crn_keras import _arguments
+from crn_keras._backend import serializable
+from crn_keras.layers import RandomFeatures, RecursiveProjection, Standardization
+from crn_keras.layers.stacking import MIXINGS
+from crn_keras.models._selection import MOST_DEPTH, Plan
+from crn_keras.models.linear_svm import SVMLayerwiseModel
+
+_NARROW = 256
+_LARGEST_SHIFT = 2.0
+
+
+@serializable
+class R2SVM(SVMLayerwiseModel):
+    """Stacked linear SVMs, each on the data shifted by random projections of all earlier scores.
+
+    With `x_1 = d`, layer `l` solves an SVM for the scores `o_l`, and the next one sees
+    `sigmoid(d + beta * W [o_1, ..., o_l])` with a fresh `W` from N(0, 1).
+
+    Args:
+        num_classes: Number of classes.
+        depth: Number of SVMs. None chooses up to 30 on held-out rows.
+        beta: How far the scores move the data.
+        C: Weight of the summed loss, as in liblinear. None chooses it on held-out rows.
+        recipe: `"paper"` is the recursion above on the inputs as they are. `"default"` first
+            standardises the columns and widens narrow inputs, and it limits the
+            shift.
+        width: The width to which a random projection takes the inputs; 0 for none. None widens
+            inputs with fewer than 256 features, to between 256 and 1,024 by the number of rows.
+        gain: The spread of the widened inputs. None chooses it on held-out rows.
+        mixing: `"random"`, or an ablation; see `RecursiveProjection`.
+        score_folds: If given, later layers are trained on scores from this many folds, each held
+            out from the SVM that scores it. Training takes that many more solves.
+        loss: `"squared_hinge"` or `"hinge"`.
+        features: A `PatchCoder` or `VectorCoder` to apply first; `fit` adapts it if need be.
+        tolerance: The relative duality gap at which the solver stops.
+        max_iterations: The most Newton steps; reaching it gives a `ConvergenceWarning`.
+        seed: Fixes the projections and the held-out rows.
+
+    Input shape:
+        `(batch, ...)`; rows are flattened.
+
+    Output shape:
+        `(batch, num_classes)`, also for two classes.
+
+    Example:
+
+    ```python
+    history = R2SVM(num_classes=10, depth=10, beta=0.1, C=0.1).fit(x, y)
+    ```
+
+    Reference:
+        Vinyals, Jia, Deng and Darrell, "Learning with Recursive Perceptual Representations",
+        NIPS 2012.
+    """
+
+    _options = ("depth", "beta", "recipe", "width", "gain", "mixing", "score_folds")
+
+    def __init__(
+        self,
+        num_classes: int,
+        *,
+        depth: int | None = None,
+        beta: float = 0.1,
+        C: float | None = None,
+        recipe: str = "default",
+        width: int | None = None,
+        gain: float | None = None,
+        mixing: str = "random",
+        score_folds: int | None = None,
+        loss: str = "squared_hinge",
+        features: Any = None,
+        tolerance: float = 1e-3,
+        max_iterations: int = 500,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        solver = {"C": C, "loss": loss, "tolerance": tolerance, "max_iterations": max_iterations}
+        super().__init__(num_classes, features, seed, **solver, **kwargs)
+        self.depth = None if depth is None else _arguments.integer("depth", depth)
+        self.beta = _arguments.positive("beta", beta)
+        self.recipe = _arguments.one_of("recipe", recipe, ("default", "paper"))
+        self.width = None if width is None else _arguments.integer("width", width, minimum=0)
+        self.gain = None if gain is None else _arguments.positive("gain", gain)
+        self.mixing = _arguments.one_of("mixing", mixing, MIXINGS)
+        if score_folds is not None:
+            self.score_folds = _arguments.integer("score_folds", score_folds, minimum=2)
+        for name, value in (("width", width), ("gain", gain)):
+            _arguments.unused(name, value, recipe == "paper", "recipe='paper'")
+        _arguments.unused("gain", gain, width == 0, "width=0")
+
+    def _first_plan(self, rows: int, width: int) -> tuple[Plan, list[str]]:
+        widened = self.width
+        if widened is None:
+            narrow = width < _NARROW and self.recipe == "default"
+            widened = int(np.clip(rows // 4, _NARROW, 4 * _NARROW)) if narrow else 0
+        plan = {
+            "depth": self.depth or MOST_DEPTH,
+            "C": self.C or (1.0 if widened else 0.1),
+            "width": widened,
+            "gain": self.gain or 2.0,
+        }
+        settled = {"depth": self.depth, "C": self.C, "gain": self.gain or not widened}
+        return plan, [name for name, value in settled.items() if not value]
+
+    def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
+        seeds = np.random.default_rng(self.seed).integers(2**31, size=plan["depth"]).tolist()
+        front: list[keras.Layer] = []
+        if self.recipe == "default":
+            front.append(Standardization(dtype="float32"))
+        if plan["width"]:
+            front.append(
+                RandomFeatures(plan["width"], plan["gain"], seed=seeds[0], dtype="float32")
+            )
+        options = {
+            "mixing": self.mixing,
+            "largest_shift": _LARGEST_SHIFT if self.recipe == "default" else None,
+            "dtype": "float32",
+        }
+        return front, [
+            None,
+            *(RecursiveProjection(self.beta, seed=s, **options) for s in seeds[1:]),
+        ]

@@ -1,0 +1,153 @@
+"""A group of binary SVMs on the same rows, advanced together by Newton's method.
+
+Both losses are handled through their multipliers, `alpha = costs * gain * clip(slack + shift, 0,
+width)`. The squared hinge has gain 2, no shift and no width. The hinge is solved by the augmented
+Lagrangian method: a sequence of such problems with gain `1 / width`, in which the width shrinks and
+the shift carries the last multipliers.
+"""
+
+import numpy as np
+
+from crn_keras.numerics.svm.design import Design
+from crn_keras.numerics.svm.newton_step import NewtonSteps, ratio, row_dots
+
+_NARROWING = 0.4
+_NARROWEST = 1e-3
+
+
+class Machines:
+    """The state of the machines that have not converged. Arrays have one row a machine.
+
+    Args:
+        design: The training rows.
+        signs: +1 for the rows of a machine's class and -1 for the rest.
+        costs: `C` times each row's weight.
+        coordinates: The starting point.
+        hinge: Whether the loss is the hinge, and not its square.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        signs: np.ndarray,
+        costs: np.ndarray,
+        coordinates: np.ndarray,
+        hinge: bool,
+    ) -> None:
+        self.design, self.hinge = design, hinge
+        self.ids = np.arange(len(signs))
+        self.signs, self.coordinates = signs, coordinates
+        self._exact_costs = costs
+        self._width = np.ones((len(signs), 1))
+        self._shift = np.zeros(signs.shape if hinge else (len(signs), 1))
+        self._decrease = np.full(len(signs), np.inf)
+        self.restart()
+
+    def restart(self) -> None:
+        """Compute the slack afresh, in the design's present precision."""
+        x = self.design.matrix
+        self.signs, self.costs = self.signs.astype(x.dtype), self._exact_costs.astype(x.dtype)
+        self._width, self._shift = self._width.astype(x.dtype), self._shift.astype(x.dtype)
+        self.slack = 1 - self.signs * (self.coordinates.astype(x.dtype) @ x.T)
+        self._steps = NewtonSteps(self.design.penalty)
+        self.stalls = np.zeros(len(self.ids), int)
+
+    def keep(self, chosen: np.ndarray) -> None:
+        for name in _PER_MACHINE:
+            setattr(self, name, getattr(self, name)[chosen])
+
+    def measure(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each objective, and a bound on how far it is above the optimum.
+
+        The bound is the duality gap at the present multipliers, plus the slope in the intercept.
+        """
+        penalty = self.design.penalty
+        self._find_gradient()
+        positive = np.maximum(self.slack, 0)
+        if self.hinge:
+            loss = (positive @ self.costs).astype(np.float64)
+            mismatch = np.maximum(loss - row_dots(self._alpha, self.slack), 0)
+            if self._tighten(self._decrease <= 0.05 * mismatch):
+                return self.measure()
+        else:
+            loss, mismatch = row_dots(self._alpha, positive) / 2, 0.0
+        self.objective = self.coordinates**2 @ penalty / 2 + loss
+        distance = self._gradient[:, :-1] ** 2 @ (0.5 / penalty[:-1]) + np.abs(
+            self._gradient[:, -1]
+        )
+        return self.objective, distance + mismatch
+
+    def _tighten(self, solved: np.ndarray) -> bool:
+        """Move the hinge machines whose inner problem is solved on to the next one."""
+        if not solved.any():
+            return False
+        width = np.maximum(self._width[solved] * _NARROWING, _NARROWEST)
+        shift = np.clip(self.slack[solved] + self._shift[solved], 0, self._width[solved])
+        self._shift[solved], self._width[solved] = shift * (width / self._width[solved]), width
+        self._decrease[solved], self.stalls[solved] = np.inf, 0
+        return True
+
+    def _multipliers(self, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `alpha`, and its derivative in the slack."""
+        if not self.hinge:
+            curvature = (slack > 0) * (2 * self.costs)
+            return curvature * slack, curvature
+        shifted, gain = slack + self._shift, self.costs / self._width
+        inside = np.clip(shifted, 0, self._width)
+        return gain * inside, gain * (inside == shifted)
+
+    def _find_gradient(self) -> None:
+        self._alpha, self._curvature = self._multipliers(self.slack)
+        pull = (self._alpha * self.signs) @ self.design.matrix
+        self._gradient = self.coordinates * self.design.penalty - pull
+
+    def step(self) -> None:
+        x, curvature = self.design.matrix, self._curvature
+        on_margin = np.flatnonzero(curvature.any(axis=0))
+        if len(on_margin) < 0.5 * len(x):
+            x, curvature = x[on_margin], curvature[:, on_margin]
+        direction = self._steps.solve(x, curvature, self._gradient, self.ids)
+        if self.hinge:
+            # A machine with no row on the margin has no curvature in its intercept.
+            flat = ~curvature.any(axis=1)
+            direction[flat] = -self._gradient[flat] / np.append(
+                self.design.penalty[:-1], self.costs.sum()
+            )
+        fall = self.signs * (direction.astype(x.dtype) @ self.design.matrix.T)
+        slope = row_dots(self._gradient, direction)
+        length = self._line_search(direction, fall, slope)
+        self.coordinates = self.coordinates + length[:, None] * direction
+        self.slack -= length[:, None].astype(x.dtype) * fall
+        self._decrease = -slope * np.maximum(length, 1) / 2
+        stalled = -slope * length <= np.finfo(x.dtype).eps ** 1.5 * self.objective
+        self.stalls = np.where(stalled, self.stalls + 1, 0)
+
+    def _line_search(
+        self, direction: np.ndarray, fall: np.ndarray, slope: np.ndarray
+    ) -> np.ndarray:
+        """Find where the slope along each direction is nearly 0, by bracketed Newton steps."""
+        stiff = direction * self.design.penalty
+        offset, stiffness = row_dots(stiff, self.coordinates), row_dots(stiff, direction)
+        low, high = np.zeros(len(slope)), np.full(len(slope), np.inf)
+        length = np.where(slope < 0, 1.0, 0.0)
+        for _ in range(30):
+            alpha, curvature = self._multipliers(
+                self.slack - length[:, None].astype(fall.dtype) * fall
+            )
+            first = offset + length * stiffness - row_dots(alpha, fall)
+            done = (np.abs(first) <= -0.05 * slope) | (slope >= 0) | (high - low <= 1e-3 * low)
+            if done.all():
+                return length
+            low, high = np.where(first < 0, length, low), np.where(first < 0, high, length)
+            guess = length - ratio(first, stiffness + row_dots(curvature * fall, fall))
+            fallback = np.where(high < np.inf, (low + high) / 2, 2 * length)
+            length = np.where(
+                done, length, np.where((low < guess) & (guess < high), guess, fallback)
+            )
+        return np.where(done, length, low)
+
+
+_PER_MACHINE = (
+    *("ids", "signs", "coordinates", "slack", "objective", "stalls"),
+    *("_width", "_shift", "_decrease", "_curvature", "_gradient"),
+)

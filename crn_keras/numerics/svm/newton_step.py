@@ -1,0 +1,126 @@
+"""The Newton systems of all machines, solved together by preconditioned conjugate gradients.
+
+Machine `k` has the Hessian `diag(penalty) + X' diag(curvature[k]) X`.
+"""
+
+import contextlib
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from crn_keras.numerics.svm.design import row_blocks
+
+# A factor is built from at most this many rows a feature, which leaves a condition number near 5.
+_ROWS_A_FEATURE = 6
+_FEWEST_ROWS = 1500
+_MOST_FACTOR_BYTES = 2**29
+_MOST_STEPS = 50
+# A product with few columns is bound by memory: it takes as long as one with this many.
+_MEMORY_BOUND_COLUMNS = 24
+
+
+class NewtonSteps:
+    """Keeps Cholesky factors that approximate the Hessians, and renews them when that pays.
+
+    At first one factor serves all machines. Whenever the conjugate gradients have cost as much as
+    new factors would, each machine gets its own, if they fit in memory. So neither kind of work
+    can be much more than the other, whatever the shape of the data. Costs are counted in
+    operations, not seconds, so results do not depend on the clock.
+    """
+
+    def __init__(self, penalty: np.ndarray) -> None:
+        self.penalty = penalty
+        self._factors: dict[int, np.ndarray] = {}
+        self._spent = 0.0
+        self._random = np.random.default_rng(0)
+
+    def solve(
+        self, x: np.ndarray, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray
+    ) -> np.ndarray:
+        """Return directions that leave about a tenth of each residual `H d + gradient`."""
+        width = x.shape[1]
+        step_cost = 4 * x.size * max(len(machines), _MEMORY_BOUND_COLUMNS)
+        self._renew(x, curvature, machines, step_cost)
+
+        direction, residual = np.zeros_like(gradient), -gradient
+        search = self._precondition(residual, machines)
+        size = row_dots(residual, search)
+        goal = 0.01 * size
+        for _ in range(min(_MOST_STEPS, 2 * width)):
+            scores = search.astype(x.dtype) @ x.T
+            scores *= curvature
+            product = scores @ x + self.penalty * search
+            length = ratio(size, row_dots(search, product))[:, None]
+            direction += length * search
+            residual -= length * product
+            self._spent += step_cost
+            preconditioned = self._precondition(residual, machines)
+            size, previous = row_dots(residual, preconditioned), size
+            if (size <= goal).all():
+                break
+            search = preconditioned + ratio(size, previous)[:, None] * search
+        return direction
+
+    def _renew(
+        self, x: np.ndarray, curvature: np.ndarray, machines: np.ndarray, step_cost: float
+    ) -> None:
+        width = x.shape[1]
+        most_rows = max(_FEWEST_ROWS, _ROWS_A_FEATURE * width)
+        separately = len(machines) * width**2 * x.itemsize <= _MOST_FACTOR_BYTES
+        factors = len(machines) if separately else 1
+        rows = min(most_rows, np.count_nonzero(curvature) / factors)
+        cost = factors * (rows * width * (width + 200) + width**3)
+        if not self._factors:
+            separately = separately and cost <= step_cost
+        elif cost > self._spent + step_cost:
+            return
+        self._spent, self._factors = 0.0, {}
+        if separately:
+            for machine, weights in zip(machines, curvature, strict=True):
+                self._factors[machine] = self._factor(x, weights, most_rows)
+        else:
+            self._factors = dict.fromkeys(
+                machines, self._factor(x, curvature.mean(axis=0), 2 * most_rows)
+            )
+
+    def _factor(self, x: np.ndarray, weights: np.ndarray, most_rows: int) -> np.ndarray:
+        rows = np.flatnonzero(weights > 0)
+        share = min(1.0, most_rows / max(1, len(rows)))
+        if share < 1:
+            rows = rows[
+                (np.arange(most_rows) / share + self._random.random()).astype(int) % len(rows)
+            ]
+        roots = np.sqrt(weights[rows] / share)
+        hessian = np.zeros((x.shape[1],) * 2, x.dtype)
+        for block in row_blocks(len(rows), x.shape[1], 2**21):
+            scaled = x[rows[block]]
+            scaled *= roots[block, None]
+            hessian += scaled.T @ scaled
+        diagonal = np.einsum("ii->i", hessian)
+        # A sample can miss the few rows in which a column is large; this floor stands in for them.
+        floor = (1 - share) * diagonal[-1] / most_rows
+        # With no row on the margin nothing else holds the intercept.
+        diagonal[-1] = diagonal[-1] or 1.0
+        diagonal += np.minimum(self.penalty, 1e30) + floor
+        jitter = 8 * np.finfo(x.dtype).eps
+        while True:
+            diagonal *= 1 + jitter
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return np.linalg.cholesky(hessian).T
+            jitter *= 10
+
+    def _precondition(self, residual: np.ndarray, machines: np.ndarray) -> np.ndarray:
+        # SciPy has a BLAS of its own, whose idle threads would fight NumPy's. This call uses none.
+        (solve,) = get_blas_funcs(("trsv",), (self._factors[machines[0]],))
+        factors = map(self._factors.get, machines)
+        rows = [solve(f, solve(f, row, trans=1)) for f, row in zip(factors, residual, strict=True)]
+        return np.array(rows, np.float64)
+
+
+def row_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.vecdot(left, right).astype(np.float64, copy=False)
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide, with 0 where the denominator is not positive."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)

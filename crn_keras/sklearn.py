@@ -1,0 +1,145 @@
+"""scikit-learn estimators, for `Pipeline`, `GridSearchCV` and the like."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from crn_keras import workflow
+from crn_keras.certification import Certificate, certify
+from crn_keras.data import Examples
+
+# Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
+_BLOCK_ROWS = 256
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    """Trains as `crn train` does. A DataFrame may have text columns and missing cells.
+
+    Attributes:
+        classes_: The labels.
+        model_: The trained `crn_keras.models.Predictor`, to save or export.
+    """
+
+    _model: str
+
+    def fit(self, X: Any, y: Any) -> "_Classifier":
+        """Learn the preprocessing, the classifier and its calibration."""
+        options = self.get_params()
+        seed = int(check_random_state(options.pop("random_state")).randint(2**31 - 2))
+        settings = workflow.Settings(model=self._model, seed=seed, **options)
+        if _is_mixed_table(X):
+            validate_data(self, X, y, skip_check_array=True)
+            y = column_or_1d(y, warn=True)
+            check_consistent_length(X, y)
+            self._takes_table = True
+        else:
+            X, y = validate_data(self, X, y, dtype=np.float32)
+            self._takes_table = False
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        self.model_ = workflow.fit_predictor(Examples(X, y.astype(str).astype(object)), settings)
+        self._columns = self.model_.class_ids(self.classes_.astype(str))
+        return self
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return X if self._takes_table else validate_data(self, X, dtype=np.float32, reset=False)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        X = self._checked(X)
+        features = self.model_.encoder.features(X)
+        padded = np.pad(features, [(0, -len(features) % _BLOCK_ROWS), (0, 0)])
+        blocks = padded.reshape(-1, _BLOCK_ROWS, padded.shape[1])
+        scores = np.concatenate([np.asarray(self.model_.classifier(block)) for block in blocks])
+        return scores[: len(features), self._columns].astype(np.float64)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return one score a class; for two classes, the score of the second."""
+        scores = self._scores(X)
+        return scores[:, 1] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the label of each row."""
+        top = self._scores(X).argmax(axis=1)
+        return self.classes_[top]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return probabilities, calibrated on held-out rows, that agree with `predict`."""
+        return scipy.special.softmax(self._scores(X) * self.model_.sharpness, axis=1)
+
+
+def _is_mixed_table(X: Any) -> bool:
+    if not isinstance(X, pd.DataFrame):
+        return False
+    return any(dtype.kind not in "biuf" for dtype in X.dtypes) or bool(X.isna().any(axis=None))
+
+
+class CRNClassifier(_Classifier):
+    """A Contractive Rectifier Network. What is left at None is chosen from the training data.
+
+    Args:
+        radius: The certified radius to train for, in the unit that `certify` reports.
+        hidden_units: The widths of the hidden layers.
+        epochs: Passes over the data.
+        random_state: Fixes the result.
+
+    Example:
+
+    ```python
+    classifier = CRNClassifier().fit(X, y)
+    labels, radii, unit = classifier.certify(X)
+    ```
+    """
+
+    _model = "crn"
+
+    def __init__(
+        self,
+        *,
+        radius: float | None = None,
+        hidden_units: tuple[int, ...] | None = None,
+        epochs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.radius = radius
+        self.hidden_units = hidden_units
+        self.epochs = epochs
+        self.random_state = random_state
+
+    def certify(self, X: Any) -> Certificate:
+        """Return each row's label, with a radius within which that label cannot change."""
+        X = self._checked(X)
+        certificate = certify(self.model_, X)
+        return certificate._replace(
+            label=self.classes_[np.argsort(self._columns)][certificate.label]
+        )
+
+
+class R2SVMClassifier(_Classifier):
+    """A Random Recursive SVM. What is left at None is chosen on held-out rows.
+
+    Args:
+        C: Weight of the summed loss, as in `LinearSVC`.
+        depth: Number of stacked SVMs.
+        random_state: Fixes the result.
+    """
+
+    _model = "r2svm"
+
+    def __init__(
+        self, *, C: float | None = None, depth: int | None = None, random_state: Any = None
+    ) -> None:
+        self.C = C
+        self.depth = depth
+        self.random_state = random_state

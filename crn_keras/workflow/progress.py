@@ -1,0 +1,30 @@
+"""A progress bar for one fit."""
+
+from typing import Any
+
+import keras
+from tqdm import tqdm
+
+
+class Progress(keras.callbacks.Callback):
+    """Shows epochs or layers on standard error, with the latest training accuracy."""
+
+    def __init__(self, title: str, visible: bool) -> None:
+        super().__init__()
+        self.title, self.visible = title, visible
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.bar = tqdm(
+            desc=self.title,
+            total=self.params["epochs"],
+            disable=not self.visible,
+            bar_format="{desc} {percentage:3.0f}% {bar:20} {elapsed}{postfix}",
+            mininterval=1,
+        )
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.bar.set_postfix_str(f"training accuracy {logs['accuracy']:.1%}", refresh=False)
+        self.bar.update()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.bar.close()

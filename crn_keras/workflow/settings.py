@@ -1,0 +1,55 @@
+"""What a user can decide about a run."""
+
+from dataclasses import dataclass
+
+from crn_keras import _arguments
+
+# Each model, with the settings that apply to it alone.
+MODELS = {
+    "crn": ("radius", "epochs", "hidden_units"),
+    "r2svm": ("C", "depth", "codes"),
+    "linear-svm": ("C", "codes"),
+    "dcn": ("C", "depth", "codes"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The settings of a run. Those left at None are chosen from the training data.
+
+    Attributes:
+        model: `"crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`.
+        seed: Fixes the held-out rows, the initial weights and the order of rows.
+        radius: The certified radius that a CRN is trained for, in the run's unit.
+        epochs: Passes of a CRN over the data.
+        hidden_units: The widths of a CRN's hidden layers.
+        C: Weight of the summed loss.
+        depth: Number of layers.
+        codes: Size of a codebook to encode the features with first; by patches, for images.
+        backbone: A pretrained network that turns images into features.
+        categorical: Columns to treat as categories.
+        ignore: Columns to leave out.
+    """
+
+    model: str = "crn"
+    seed: int = 0
+    radius: float | None = None
+    epochs: int | None = None
+    hidden_units: tuple[int, ...] | None = None
+    C: float | None = None
+    depth: int | None = None
+    codes: int | None = None
+    backbone: str | None = None
+    categorical: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        own = MODELS[_arguments.one_of("model", self.model, MODELS)]
+        _arguments.integer("seed", self.seed, minimum=0)
+        for name in sorted({name for names in MODELS.values() for name in names}):
+            value = getattr(self, name)
+            _arguments.unused(name, value, name not in own, f"the model {self.model}")
+            if value is not None:
+                check = _arguments.positive if name in ("radius", "C") else _arguments.integer
+                for part in value if name == "hidden_units" else [value]:
+                    check(name, part)

@@ -1,0 +1,144 @@
+"""The main job: labelled data in, a run folder out."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crn_keras import data
+from crn_keras.data import Examples, Splits
+from crn_keras.data.labels import class_names_of
+from crn_keras.export import to_serving
+from crn_keras.models import Predictor
+from crn_keras.models.predictor import positions_of
+from crn_keras.numerics.validation import stratified_folds
+from crn_keras.workflow import evaluation, report, run_folder
+from crn_keras.workflow.fitting import Fitted, fit_classifier
+from crn_keras.workflow.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_MOST_NOTES_SHOWN = 40
+
+
+def train(
+    source: Any,
+    out: str | os.PathLike,
+    *,
+    label: str | int | None = None,
+    settings: Settings | None = None,
+    overwrite: bool = False,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Train, evaluate and export a model, and write the run folder `out` in one rename.
+
+    Args:
+        source: Whatever `crn_keras.data.load` takes, or what it returned. Without a test split, a
+            fifth of each class is held out, and the model never sees it.
+        out: The run folder.
+        label: A table's label column.
+        settings: The model and its settings.
+        overwrite: Whether to replace a run at `out`.
+        verbose: Whether to show progress bars.
+
+    Returns:
+        The content of `metrics.json`.
+    """
+    settings, out = settings or Settings(), Path(out)
+    run_folder.check_destination(out, overwrite)
+    splits = source if isinstance(source, Splits) else data.load(source, label)
+    class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
+    training, test = (
+        (splits.train, splits.test) if splits.test else hold_out(splits.train, settings.seed)
+    )
+
+    class_names, encoder = _class_names_and_encoder(training, settings)
+    if not set(test.labels) & set(class_names):
+        raise ValueError(f"No test label is a training class. Expected some of {class_names[:10]}.")
+    logger.info(
+        "%d training and %d test rows in %d classes: %s",
+        len(training),
+        len(test),
+        len(class_names),
+        _some(class_names),
+    )
+    notes = [*splits.notes, *(f"  {name}: {note}" for name, note in encoder.notes.items())]
+    for note in notes[:_MOST_NOTES_SHOWN]:
+        logger.info("%s", note)
+    if len(notes) > _MOST_NOTES_SHOWN:
+        logger.info("  and %d more columns; see the report", len(notes) - _MOST_NOTES_SHOWN)
+    # Both before training, so that a bad test row does not cost the wait.
+    features, test_features = encoder.features(training.x), encoder.features(test.x)
+    model, fitted = _fit(encoder, features, training.labels, class_names, settings, verbose)
+
+    batches = (
+        test_features[i : i + encoder.batch_size] for i in range(0, len(test), encoder.batch_size)
+    )
+    predictions = evaluation.joined(evaluation.predict_features(model, batches))
+    metrics = evaluation.summarise(model, predictions, test.labels)
+    metrics["baselines"] = report.baselines(
+        features, model.class_ids(training.labels), test_features, model.class_ids(test.labels)
+    )
+    logger.info("Writing the model, its export and the report")
+    with run_folder.new_run(out, overwrite) as folder:
+        model.save(folder / run_folder.MODEL)
+        to_serving(model, folder / run_folder.SERVING)
+        run_folder.write_json(folder / run_folder.METRICS, metrics)
+        run_folder.write_record(
+            folder,
+            seed=settings.seed,
+            settings=dataclasses.asdict(settings),
+            chosen=fitted.chosen,
+            layout=dataclasses.asdict(splits.layout),
+            class_names=class_names,
+            columns=encoder.notes,
+        )
+        page = report.render(out.name, model, fitted, metrics, test, test_features, predictions)
+        (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
+    return metrics
+
+
+def fit_predictor(
+    examples: Examples, settings: Settings | None = None, *, verbose: bool = False
+) -> Predictor:
+    """Learn preprocessing, a classifier and its calibration from all of `examples`."""
+    settings = settings or Settings()
+    class_names, encoder = _class_names_and_encoder(examples, settings)
+    return _fit(
+        encoder, encoder.features(examples.x), examples.labels, class_names, settings, verbose
+    )[0]
+
+
+def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
+    """Split off a fifth of each class. A class's only row stays in training."""
+    ids = np.unique(examples.labels.astype(str), return_inverse=True)[1]
+    held_out = (stratified_folds(ids, 5, seed) == 0) & (np.bincount(ids)[ids] > 1)
+    if not held_out.any():
+        raise ValueError(f"{len(ids)} rows are too few to hold any out for testing.")
+    return examples.take(np.flatnonzero(~held_out)), examples.take(np.flatnonzero(held_out))
+
+
+def _class_names_and_encoder(examples: Examples, settings: Settings) -> tuple[list[str], Any]:
+    class_names = class_names_of(examples.labels)
+    options = {name: getattr(settings, name) for name in ("categorical", "ignore", "backbone")}
+    return class_names, data.encoder_for(examples.x, **options)
+
+
+def _fit(
+    encoder: Any,
+    features: np.ndarray,
+    labels: Any,
+    class_names: list[str],
+    settings: Settings,
+    verbose: bool,
+) -> tuple[Predictor, Fitted]:
+    ids = positions_of(labels, class_names)
+    fitted = fit_classifier(features, ids, len(class_names), settings, verbose=verbose)
+    return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness), fitted
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")

@@ -1,0 +1,33 @@
+import keras
+import numpy as np
+import pytest
+from helpers import blobs
+
+from crn_keras import certify
+from crn_keras.certification import minimum_norm_attack
+
+X, _ = blobs()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1.0, 1e3])
+def test_finds_the_exact_distance_of_a_linear_model(scale):
+    model = keras.Sequential([keras.Input((2, 3)), keras.layers.Flatten(), keras.layers.Dense(4)])
+    x = scale * X.reshape(-1, 2, 3)
+    found = minimum_norm_attack(model, x)
+    np.testing.assert_allclose(
+        found.distance, certify(model, x).radius, rtol=2e-3, atol=1e-3 * scale
+    )
+
+
+def test_examples_have_another_label_and_lie_at_the_stated_distance(trained_crn):
+    found, certificate = minimum_norm_attack(trained_crn, X), certify(trained_crn, X)
+    assert (np.argmax(trained_crn(found.example), axis=1) != certificate.label).all()
+    np.testing.assert_allclose(np.linalg.norm(found.example - X, axis=1), found.distance, rtol=1e-5)
+    assert np.median(certificate.radius / found.distance) > 0.7
+    assert (certificate.radius <= found.distance).all()
+
+
+def test_a_constant_model_has_no_boundary():
+    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(2, kernel_initializer="zeros")])
+    model.layers[0].bias.assign([1.0, 0.0])
+    assert np.isinf(minimum_norm_attack(model, X).distance).all()

@@ -1,0 +1,172 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import blobs, spectral_norm
+from keras import layers
+
+from crn_keras import certify
+from crn_keras.certification import bounds, lipschitz_bound, minimum_norm_attack, training_margin
+from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
+from crn_keras.models import CRN
+
+X, Y = blobs()
+
+
+def sequential(*stack):
+    return keras.Sequential([keras.Input((6,)), *stack])
+
+
+def with_random_weights(model):
+    random = np.random.default_rng(0)
+    for weight in model.weights:
+        values = random.standard_normal(weight.shape)
+        weight.assign(np.abs(values) + 0.1 if "variance" in weight.name else values)
+    return model
+
+
+def test_radius_is_the_formula_less_a_small_allowance():
+    model = with_random_weights(sequential(layers.Dense(9, "relu"), layers.Dense(4)))
+    hidden, _, head, _ = (weight.astype(np.float64) for weight in model.get_weights())
+    labels, radii, _ = certify(model, X)
+    for scores, label, radius in zip(model(X).numpy(), labels, radii, strict=True):
+        gaps = [
+            (scores[label] - scores[j]) / np.linalg.norm(head[:, label] - head[:, j])
+            for j in range(4)
+            if j != label
+        ]
+        assert label == scores.argmax()
+        assert (
+            min(gaps) / spectral_norm(hidden) - 1e-3 <= radius < min(gaps) / spectral_norm(hidden)
+        )
+
+
+STACKS = {
+    "scaling": lambda: [
+        layers.Rescaling(-3.0, 2.0),
+        layers.Normalization(mean=1.0, variance=0.01, axis=None),
+    ],
+    "batch norm": lambda: [layers.Dense(5), layers.BatchNormalization(), layers.Dropout(0.5)],
+    "reshaped": lambda: [layers.Reshape((3, 2)), layers.Dense(4, "gelu"), layers.Flatten()],
+    "steep leaks": lambda: [
+        layers.LeakyReLU(3.0),
+        layers.PReLU(),
+        layers.ELU(2.0),
+        layers.ReLU(negative_slope=2.0),
+    ],
+    "nested": lambda: [keras.Sequential([layers.Dense(8), MaxMin()]), layers.Activation("selu")],
+}
+HEADS = {"svm": lambda: [SVMHead(3)], "softmax": lambda: [layers.Dense(3), layers.Softmax()]}
+
+
+@pytest.mark.parametrize(("stack", "head"), list(zip(STACKS, [*HEADS] * 3, strict=False)))
+def test_no_attack_beats_a_certificate(stack, head):
+    model = with_random_weights(sequential(*STACKS[stack](), *HEADS[head]()))
+    certificate, attack = certify(model, X), minimum_norm_attack(model, X)
+    np.testing.assert_array_equal(certificate.label, np.argmax(model(X), axis=1))
+    assert np.isfinite(attack.distance).mean() > 0.5
+    assert (certificate.radius > 0).mean() > 0.9
+    assert (certificate.radius <= attack.distance).all()
+
+
+@pytest.mark.parametrize("activation", bounds._SLOPES, ids=lambda function: function.__name__)
+def test_slopes_of_activations(activation):
+    grid = tf.constant(np.linspace(-8, 8, 160_001))
+    steepest = np.abs(np.diff(activation(grid))).max() / 1e-4
+    assert steepest * (1 - 1e-6) <= bounds._SLOPES[activation] <= steepest * 1.001
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-8, 1.0, 1e8])
+def test_sound_to_the_last_bit_at_any_scale_of_weights(scale):
+    """The worst change to a linear model is known, so it can be tried in float32."""
+    random = np.random.default_rng(0)
+    model = keras.Sequential([keras.Input((300,)), layers.Dense(300), layers.Dense(1)])
+    direction = random.standard_normal((300, 1))
+    model.set_weights([scale * np.eye(300), np.zeros(300), direction, np.zeros(1)])
+    x = random.standard_normal((500, 300)).astype(np.float32)
+    labels, radii, _ = certify(model, x)
+    moved = x - ((2 * labels - 1) * radii)[:, None] * direction.T / np.linalg.norm(direction)
+    np.testing.assert_array_equal(np.asarray(model(moved))[:, 0] > 0, labels)
+    np.testing.assert_allclose(
+        radii, np.abs(x @ direction)[:, 0] / np.linalg.norm(direction), atol=0.02
+    )
+
+
+def test_follows_the_weights_as_they_change():
+    model = sequential(ContractiveDense(8), SVMHead(3))
+    before = certify(model, X).radius
+    model.layers[0].kernel.assign(5 * model.layers[0].kernel)
+    assert lipschitz_bound(model) == pytest.approx(5, rel=1e-5)
+    np.testing.assert_allclose(certify(model, X).radius, before, rtol=1e-3, atol=1e-5)
+
+
+def test_ties_and_non_finite_values_get_radius_zero():
+    model = with_random_weights(sequential(layers.Dense(8, "relu"), SVMHead(3)))
+    x = X[:4].copy()
+    x[1, 0], x[2, 0] = np.nan, -np.inf
+    assert (certify(model, x).radius > 0).tolist() == [True, False, False, True]
+    model.layers[1].set_weights([np.ones((8, 3)), np.zeros(3)])
+    assert not certify(model, X).radius.any()
+    model.layers[0].kernel.assign(np.full((6, 8), np.nan))
+    assert not certify(model, X).radius.any()
+
+
+def test_half_precision_gets_a_wider_allowance():
+    full, half = (
+        with_random_weights(sequential(layers.Dense(8, "relu", dtype=policy), SVMHead(3)))
+        for policy in ("float32", "mixed_bfloat16")
+    )
+    assert (certify(half, X).radius < certify(full, X).radius).all()
+
+
+class Doubling(layers.Dense):
+    def call(self, inputs):
+        return 2 * super().call(inputs)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.LayerNormalization(name="culprit"),
+        lambda: layers.Dense(4, "exponential", name="culprit"),
+        lambda: layers.ReLU(threshold=0.5, name="culprit"),
+        lambda: Doubling(4, name="culprit"),
+    ],
+)
+def test_a_layer_with_no_bound_is_refused_by_name(layer):
+    with pytest.raises(ValueError, match="culprit"):
+        certify(sequential(layer(), SVMHead(3)), X)
+
+
+def test_functional_models_must_be_chains():
+    inputs = keras.Input((6,))
+    hidden = layers.Dense(6)(inputs)
+    assert certify(keras.Model(inputs, SVMHead(3)(hidden)), X).radius.any()
+    with pytest.raises(ValueError, match="culprit"):
+        certify(keras.Model(inputs, SVMHead(3)(layers.Add(name="culprit")([inputs, hidden]))), X)
+    with pytest.raises(ValueError, match="Multiply"):
+        certify(keras.Model(inputs, SVMHead(3)(hidden * 10)), X)
+
+
+def test_an_untrained_crn_is_refused():
+    with pytest.raises(ValueError, match="no weights"):
+        certify(CRN(3), X)
+
+
+def test_datasets_and_empty_arrays(trained_crn):
+    batches = tf.data.Dataset.from_tensor_slices((X, Y)).batch(100)
+    np.testing.assert_allclose(
+        certify(trained_crn, batches).radius, certify(trained_crn, X).radius, atol=1e-5
+    )
+    assert len(certify(trained_crn, X[:0]).radius) == 0
+
+
+def test_the_margin_obeys_equation_20():
+    x, y = blobs(classes=2)
+    model = CRN(2, (16,), objective="hinge", C=1e3)
+    model.fit(x, y, epochs=30, verbose=0)
+    margin = training_margin(model, x, y)
+    assert margin.functional > 0.5
+    assert margin.certified == pytest.approx(margin.functional * margin.svm_bound, rel=1e-3)
+    assert margin.certified <= minimum_norm_attack(model, x).distance.min()
+    assert training_margin(model, x, 1 - y).certified == 0

@@ -1,0 +1,24 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Test processes run side by side, and the problems are too small to gain from threads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import keras
+import pytest
+from helpers import blobs
+
+from crn_keras.models import CRN
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def trained_crn():
+    """A three-class CRN that tests may read but not change."""
+    model = CRN(3, (16, 16), seed=0)
+    model.fit(*blobs(), epochs=20, verbose=0)
+    return model
