@@ -2,12 +2,27 @@
 
 import argparse
 import os
+import subprocess
 import time
+import venv
 from pathlib import Path
 
 import numpy as np
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+SCRATCH = Path(__file__).parent / ".scratch"
+
+
+def peer_python(name, *requirements):
+    """Return the interpreter of an environment with these packages, made on first use."""
+    folder = SCRATCH / name
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        (folder / "installed").touch()
+    return python
 
 
 def argument_parser(description):
@@ -15,10 +30,20 @@ def argument_parser(description):
     parser.add_argument(
         "--data",
         type=Path,
-        help="folder of NAME.npz files (x_train, y_train, x_test, y_test); "
+        help="folder of NAME.npz files (x_train, y_train, x_test, y_test) and tables; "
         "without it, images come from tensorflow-datasets",
     )
     return parser
+
+
+def run_parts(description, *functions):
+    """Call each function that the command line names, or all, with the data folder."""
+    parts = {function.__name__: function for function in functions}
+    parser = argument_parser(description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    for part in options.parts:
+        parts[part](options.data)
 
 
 def load_images(name, folder):
@@ -66,8 +91,9 @@ def load_letter(folder):
     return x[:16000], y[:16000], x[16000:], y[16000:]
 
 
-def load_patch_features(folder, cache):
-    """Return standardised 50-code features of CIFAR-10, kept in `cache` between runs."""
+def load_patch_features(folder):
+    """Return standardised 50-code features of CIFAR-10, computed once and kept."""
+    cache = SCRATCH / "cifar10-50-codes.npz"
     if not cache.exists():
         from crn_keras.layers import PatchCoder
 
@@ -76,5 +102,6 @@ def load_patch_features(folder, cache):
         coder.adapt(x)
         x, x_test = coder.encode(x), coder.encode(x_test)
         mean, deviation = x.mean(axis=0), x.std(axis=0)
+        SCRATCH.mkdir(exist_ok=True)
         np.savez(cache, (x - mean) / deviation, y, (x_test - mean) / deviation, y_test)
     return tuple(np.load(cache).values())

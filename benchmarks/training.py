@@ -7,11 +7,10 @@ written here in float64, certifies them all. Finished runs are kept in --results
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
 
 import numpy as np
-from common import argument_parser, load_pixels, print_header, print_row
+from common import argument_parser, load_pixels, peer_python, print_header, print_row
 
 HERE = Path(__file__).parent
 RADII = (0.3, 0.5, 1.0, 1.58)
@@ -24,20 +23,10 @@ PEERS = {
 }
 
 
-def peer_python(name):
-    folder = HERE / ".environments" / name
-    python = folder / "bin" / "python"
-    if not (folder / "installed").exists():
-        venv.create(folder, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name][1]], check=True)
-        (folder / "installed").touch()
-    return python
-
-
 def run(name, setting, repeat, data_file, options):
     out = options.results / f"{name}-{setting}-{repeat}-{options.epochs}.npz"
     if not out.exists():
-        python = peer_python(name) if name in PEERS else sys.executable
+        python = peer_python(name, *PEERS[name][1]) if name in PEERS else sys.executable
         script = HERE / "peers" / (PEERS[name][0] if name in PEERS else "train_keras.py")
         flags = [f"--setting={setting}", f"--epochs={options.epochs}"]
         subprocess.run([python, script, name, data_file, out, *flags], check=True)
@@ -61,6 +50,7 @@ def main():
     parser = argument_parser(__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--temperatures", type=float, nargs="+", default=[3.0, 1.5, 8.0])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--results", type=Path, default=Path(tempfile.mkdtemp()))
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
@@ -74,7 +64,9 @@ def main():
         for repeat, radius in enumerate(TARGET_RADII)
         for name, setting in (("crn-keras", radius), ("keras", 1), ("keras", 16))
     ]
-    plan += [(name, temperature, 0) for temperature in options.temperatures for name in PEERS]
+    plan += [
+        (name, temperature, 0) for temperature in options.temperatures for name in options.peers
+    ]
     seconds, scores = {}, {}
     for name, setting, repeat in plan:
         result = run(name, setting, repeat, data_file, options)

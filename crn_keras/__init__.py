@@ -25,6 +25,7 @@ _MODULES = (
     "numerics",
     "optimizers",
     "sklearn",
+    "tuning",
     "workflow",
 )
 

@@ -21,19 +21,19 @@ def layer_chain(model: Any) -> list[keras.Layer]:
     """
     if isinstance(model, Sequence):
         return [layer for part in model for layer in layer_chain(part)]
-    if hasattr(model, "chain"):
-        return layer_chain(model.chain)
     if not isinstance(model, keras.Model):
         return [model]
     # A subclass that overrides `call` may compute anything, whatever layers it lists.
+    if type(model).call.__module__.startswith("crn_keras.") and hasattr(model, "chain"):
+        return layer_chain(model.chain)
     if type(model).call is keras.Sequential.call:
         return layer_chain(model.layers)
     if isinstance(model, keras.Function) and type(model).call.__module__.startswith("keras."):
         return layer_chain(_operations_in_order(model))
     raise UnknownBoundError(
         f"Model '{model.name}' ({type(model).__name__}) has a `call` method of its own, for which "
-        "no Lipschitz bound is known. Expected a `Sequential`, a functional model or one of "
-        "`crn_keras.models`."
+        "no Lipschitz bound is known. Expected a `Sequential`, a functional model, a `CRN` or "
+        "a `LinearSVM`."
     )
 
 

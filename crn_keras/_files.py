@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all."""
 
 import contextlib
 import os
@@ -26,3 +26,10 @@ def flush_to_disk(folder: Path) -> None:
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with staging_folder(path.parent) as staging:
+        (staging / path.name).write_text(text, encoding="utf-8")
+        flush_to_disk(staging)
+        (staging / path.name).replace(path)

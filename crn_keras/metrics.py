@@ -53,7 +53,7 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
     ```
     """
 
-    # Rows are counted by how far they exceed the radius, so a bound that grows can be applied later.
+    # Rows are counted by how far they exceed the radius, so a larger bound can be applied later.
     _BINS, _BINS_AN_OCTAVE = 512, 64
 
     def __init__(

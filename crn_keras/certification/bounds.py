@@ -160,7 +160,7 @@ def product_rounding(
     relative = 2 * np.sqrt(terms) * FLOAT32_ROUNDOFF + 4 * _UNIT_ROUNDOFF[layer.compute_dtype]
     size = bound.size + bound.error
     flushed = _smallest_normal(layer) * terms * np.sqrt(outputs) * (size + np.array([0, 1]))
-    flushed = flushed + (0.0, _smallest_normal(layer) * np.sqrt(terms) * kernel_norm)
+    flushed[1] += _smallest_normal(layer) * np.sqrt(terms) * kernel_norm
     return relative * (kernel_norm * size + (0.0, bias_norm)) + flushed
 
 

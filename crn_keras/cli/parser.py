@@ -22,14 +22,10 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
 
-    train = command("train", "train a model and write a run folder")
-    _add_data(train, labelled=True)
-    train.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
-    train.add_argument("--overwrite", action="store_true", help="replace the run at --out")
-    train.add_argument(
-        "--test", metavar="DATA", help="test data (default: DATA's own, or a fifth of it)"
-    )
-    _add_settings(train)
+    _add_training(command("train", "train a model and write a run folder"))
+    tune = command("tune", "search for better settings, then write a run folder")
+    _add_training(tune)
+    _add_search(tune)
 
     evaluate = command("evaluate", "measure a run on labelled data")
     evaluate.add_argument("run", type=Path, metavar="RUN")
@@ -65,7 +61,25 @@ def _add_data(parser: argparse.ArgumentParser, *, labelled: bool) -> None:
     parser.add_argument("--encoding", default="utf-8", help="of a text table (default: utf-8)")
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("search", "The same command resumes a search.").add_argument
+    add("--trials", type=int, metavar="N", help="the number of trials in all (default: 20)")
+    add("--minutes", type=float, metavar="M", help="start no trial after this time")
+    add("--folds", type=int, metavar="K", help="k-fold validation (default: by the number of rows)")
+    add(
+        "--certified-at", type=float, metavar="R", help="maximise certified accuracy at this radius"
+    )
+    add(
+        "--workers", type=int, default=1, metavar="N", help="processes that run trials (default: 1)"
+    )
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser, labelled=True)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="RUN", help="the run folder")
+    add("--overwrite", action="store_true", help="replace the run at --out")
+    add("--test", metavar="DATA", help="test data (default: DATA's own, or a fifth of it)")
     group = parser.add_argument_group(
         "settings", "What is left out is chosen from the training data."
     )
@@ -81,7 +95,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     add(
         "--backbone",
         metavar="NAME",
-        help="a pretrained network for images: vgg16, resnet18, resnet50, dinov2",
+        help="a pretrained network for images: vgg16, resnet18, resnet50, dinov2, dinov2-112",
     )
     add(
         "--categorical",

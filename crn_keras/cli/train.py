@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import shlex
+from typing import Any
 
 from crn_keras import data, workflow
 from crn_keras.cli.console import print_metrics, start_tensorflow
@@ -11,8 +12,16 @@ from crn_keras.workflow import run_folder
 
 
 def run(options: argparse.Namespace) -> None:
-    fields = dataclasses.fields(workflow.Settings)
-    settings = workflow.Settings(**{field.name: getattr(options, field.name) for field in fields})
+    run_job(options, "train")
+
+
+def from_options(kind: Any, options: argparse.Namespace) -> Any:
+    return kind(**{field.name: getattr(options, field.name) for field in dataclasses.fields(kind)})
+
+
+def run_job(options: argparse.Namespace, job: str, **arguments: Any) -> None:
+    """Read the data, run the function of `workflow` that writes the run, and print its figures."""
+    settings = from_options(workflow.Settings, options)
     run_folder.check_destination(options.out, options.overwrite)
     splits = load_labelled(options.data, options)
     if options.test:
@@ -24,13 +33,11 @@ def run(options: argparse.Namespace) -> None:
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
 
     start_tensorflow()
-    print_metrics(
-        workflow.train(
-            splits, options.out, settings=settings, overwrite=options.overwrite, verbose=True
-        )
-    )
+    arguments.update(settings=settings, overwrite=options.overwrite, verbose=True)
+    print_metrics(getattr(workflow, job)(splits, options.out, **arguments))
     print(
-        f"Wrote {options.out}. See {options.out / run_folder.REPORT}, or try: crn serve {shlex.quote(str(options.out))}"
+        f"Wrote {options.out}. See {options.out / run_folder.REPORT}, "
+        f"or try: crn serve {shlex.quote(str(options.out))}"
     )
 
 

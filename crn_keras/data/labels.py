@@ -76,7 +76,7 @@ def class_names_of(labels: np.ndarray, *, from_table: bool = False) -> list[str]
             )
     if from_table and len(names) > max(20, len(labels) / 2):
         raise ValueError(
-            f"The label has {len(names)} different values in {len(labels)} rows, like an identifier."
+            f"The label has {len(names)} values in {len(labels)} rows, like an identifier."
         )
     limits.refuse_above(limits.MAX_CLASSES, len(names), "classes")
     return names if numbers is None else [names[i] for i in np.argsort(numbers, kind="stable")]

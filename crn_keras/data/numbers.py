@@ -61,18 +61,19 @@ class NumberColumn:
             commonest = max(self._fits.values(), key=np.sum)
             cell = self.cells[int(np.argmin(commonest | self.missing))].as_py()
             raise ValueError(
-                f"Column '{self.name}' holds numbers, but also {cell!r}. Correct that cell or empty "
-                "it; for training, the column can also be named in --categorical or --ignore."
+                f"Column '{self.name}' holds numbers, but also {cell!r}. Correct or empty "
+                "that cell; for training, the column can also go in --categorical or --ignore."
             )
         for key in (*preferred, "plain"):
             if key in fitting:
                 return self._values(key), key
         values = self._values(fitting[0])
-        differs = (values != self._values(fitting[-1])) & ~self.missing
+        readings = [self._values(key) for key in fitting[1:]]
+        differs = np.any([values != other for other in readings], axis=0) & ~self.missing
         if differs.any():
             raise AmbiguousNumbersError(
-                f"Column '{self.name}' holds {self.cells[int(np.argmax(differs))].as_py()!r}, whose "
-                "comma could be decimal or mark thousands. Save numbers with a decimal point only."
+                f"Column '{self.name}' holds {self.cells[int(np.argmax(differs))].as_py()!r}, "
+                "whose comma could be decimal or mark thousands. Save it with a decimal point only."
             )
         return values, fitting[0]
 

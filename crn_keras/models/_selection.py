@@ -34,7 +34,7 @@ class Selection:
         self.rows, self.prepare = rows, prepare
         self.masks = [
             mask
-            for mask in held_out_masks(rows.labels, seed)
+            for mask in held_out_masks(rows.labels, seed, most_rows=10_000)
             if rows.weights[mask].any() and rows.weights[~mask].any()
         ]
         self._starts: list[dict] = [{} for _ in self.masks]

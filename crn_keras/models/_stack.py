@@ -80,7 +80,7 @@ class Stack(keras.layers.Layer):
 
     def _head_inputs(self, level: int, x: np.ndarray, earlier: np.ndarray) -> Iterator[np.ndarray]:
         is_plain = not self.front and isinstance(self.mixers[level], keras.layers.Identity)
-        for block in row_blocks(len(x), self.heads[level].kernel.shape[0], 2**21):
+        for block in row_blocks(len(x), self.heads[level].kernel.shape[0]):
             if is_plain:
                 yield x[block]
                 continue
@@ -100,7 +100,7 @@ class Stack(keras.layers.Layer):
             solve: Trains one head.
             folds: A fold for each row. If given, later heads see for each row the score of a
                 head that was trained without that row's fold.
-            starts: Solutions by level from a similar stack. They are used and then replaced.
+            starts: Solutions from a similar stack. They are used and then replaced.
         """
         starts = {} if starts is None else starts
         for layer in self.front:
@@ -119,10 +119,10 @@ class Stack(keras.layers.Layer):
                 and isinstance(mixer, RecursiveProjection)
                 and mixer.mixing != "concatenate"
             )
-            solution = solve(
-                design, rows.labels, rows.weights, starts.get(level, previous if alike else None)
+            start = starts.get((level, width), previous if alike else None)
+            starts[level, width] = previous = solution = solve(
+                design, rows.labels, rows.weights, start
             )
-            starts[level] = previous = solution
             head.set_weights([solution.weights, solution.intercepts])
             passed_on = scores = _class_scores(design, solution)
             if folds is not None and level + 1 < len(self.heads):

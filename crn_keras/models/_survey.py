@@ -43,7 +43,8 @@ def checked_rows(x: Any, y: Any, num_classes: int) -> tuple[np.ndarray, np.ndarr
         )
     if y.shape[:1] != x.shape[:1] or y.dtype.kind not in "biuf":
         raise ValueError(
-            f"Expected {len(x)} numeric labels, one a row. Received: shape={y.shape}, dtype={y.dtype}"
+            f"Expected {len(x)} numeric labels, one a row. "
+            f"Received: shape={y.shape}, dtype={y.dtype}"
         )
     limit = np.finfo(np.float32).max
     if x.dtype.kind == "f" and not (-limit <= x.min() and x.max() <= limit):

@@ -1,6 +1,7 @@
 """The Contractive Rectifier Network."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -19,9 +20,6 @@ from crn_keras.models._survey import Survey, check_row_shape, checked_rows, surv
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentAdam
 
-# The default target radius, as a share of the gap between the classes.
-_RADIUS_SHARE = 0.2
-
 
 @serializable
 class CRN(keras.Model):
@@ -34,7 +32,9 @@ class CRN(keras.Model):
         num_classes: Number of classes.
         hidden_units: Width of each hidden layer.
         radius: The certified radius to train for, in the units of the input. Larger radii cost
-            clean accuracy. The default is a fifth of half the typical distance between classes.
+            clean accuracy.
+        radius_share: Without `radius`, the target is this share of half the typical distance from
+            a row to the nearest of another class. The default is 0.2.
         recipe: `"default"`; `"paper"` (ReLU, hinge with C = 1, SGD, projection once an epoch, raw
             inputs); or the paper's baselines `"unconstrained_svm"` and `"unconstrained_softmax"`.
         activation: `"maxmin"`, `"relu"` or `"linear"`.
@@ -76,6 +76,7 @@ class CRN(keras.Model):
         hidden_units: Sequence[int] = (512, 256),
         *,
         radius: float | None = None,
+        radius_share: float | None = None,
         recipe: str = "default",
         activation: str | None = None,
         objective: str | None = None,
@@ -97,6 +98,10 @@ class CRN(keras.Model):
         self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
         self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in hidden_units)
         self.radius = None if radius is None else _arguments.positive("radius", radius)
+        self.radius_share = _arguments.positive(
+            "radius_share", 0.2 if radius_share is None else radius_share
+        )
+        _arguments.unused("radius_share", radius_share, radius is not None, "`radius`")
         self.recipe = recipe
         self.activation = _arguments.one_of(
             "activation", chosen("activation", activation), ACTIVATIONS
@@ -119,6 +124,12 @@ class CRN(keras.Model):
         _arguments.unused("C", C, self.C is None, f"objective={self.objective!r}")
         _arguments.unused(
             "radius", radius, self.objective != "radius", f"objective={self.objective!r}"
+        )
+        _arguments.unused(
+            "radius_share",
+            radius_share,
+            self.objective != "radius",
+            f"objective={self.objective!r}",
         )
         _arguments.unused("projection", projection, not self.contractive, "contractive=False")
 
@@ -201,6 +212,7 @@ class CRN(keras.Model):
         Raises:
             ValueError: A feature is not finite or a label is out of range. No weight has changed.
         """
+        first_rows = None
         if is_batched(x):
             for name, value in (("y", y), ("sample_weight", sample_weight)):
                 _arguments.unused(name, value, True, "a dataset, which holds its own")
@@ -212,6 +224,7 @@ class CRN(keras.Model):
                 arrays += (_batches.checked_weights(sample_weight, len(arrays[0])),)
             if validation_split and validation_data is None:
                 arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
+            first_rows = [array[:1] for array in arrays[:2]]
             found, _ = survey(*arrays[:2], self.num_classes, None)
             batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
             order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
@@ -222,6 +235,8 @@ class CRN(keras.Model):
             table = _batches.class_weight_table(class_weight, self.num_classes)
             x, class_weight = _batches.with_class_weights(x, table), None
         self._adapt(found)
+        if first_rows and not self.optimizer.built:
+            self._make_state(*first_rows)
 
         callbacks = keras.tree.flatten(callbacks or [])
         callbacks = [*self._own_callbacks(callbacks, found.batches), *callbacks]
@@ -261,25 +276,36 @@ class CRN(keras.Model):
             scaling.adapt(found.rows)
         if self.objective == "radius" and self.radius is None:
             gap = class_gap(found.rows, found.labels) or 1 / float(scaling.scale)
-            self.radius = _RADIUS_SHARE * gap
-            if self._own_loss:
-                self.loss.radius = self.radius
+            self._aim_at(self.radius_share * gap)
 
-    def restart(self, radius: float) -> None:
-        """Forget all training and take a new target radius, but keep the compiled training step.
+    def _make_state(self, x: np.ndarray, y: np.ndarray) -> None:
+        """Create the variables of the optimizer and metrics, or the step is compiled twice."""
+        with (
+            self.distribute_strategy.scope()
+            if hasattr(self, "distribute_strategy")
+            else nullcontext()
+        ):
+            self.optimizer.build(self.trainable_variables)
+            self.compute_metrics(x, ops.convert_to_tensor(y), ops.zeros((1, self.num_classes)))
+
+    def _aim_at(self, radius: float) -> None:
+        self.radius = radius
+        if self._own_loss:
+            self.loss.radius = radius
+
+    def restart(self, radius: float, learning_rate: float) -> None:
+        """Forget all training and take new settings, but keep the compiled training step.
 
         On small data compiling takes as long as training, so a search gains much from this.
         """
-        self.radius = self.loss.radius = radius
-        if not self.built:
-            return
-        for layer in self.chain:
+        self._aim_at(radius)
+        for layer in self.chain if self.built else []:
             if hasattr(layer, "kernel"):
                 layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))
                 layer.bias.assign(ops.zeros_like(layer.bias))
         for variable in self.optimizer.variables:
             variable.assign(ops.zeros_like(variable))
-        self.optimizer.learning_rate = self.learning_rate
+        self.learning_rate = self.optimizer.learning_rate = learning_rate
 
     def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
         own: list[keras.callbacks.Callback] = []
@@ -305,7 +331,20 @@ class CRN(keras.Model):
             "seed",
             *_recipes.RECIPES["default"],
         )
-        return {**super().get_config(), **{name: getattr(self, name) for name in options}}
+        config = {name: getattr(self, name) for name in options}
+        if self.radius is None and self.objective == "radius":
+            config["radius_share"] = self.radius_share
+        return {**super().get_config(), **config}
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        # A tuner rebuilds a model from its hyperparameters and this, so the radius has to be here.
+        return {"input_shape": self.input_shape, "radius": self.radius} if self.built else None
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self.build(config["input_shape"])
+        self.optimizer.build(self.trainable_variables)
+        if config["radius"]:
+            self._aim_at(config["radius"])
 
     def get_compile_config(self) -> dict[str, Any]:
         own = {"own_optimizer": self._own_optimizer, "own_loss": self._own_loss}

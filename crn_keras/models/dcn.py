@@ -25,7 +25,7 @@ class DCN(LayerwiseModel):
         num_classes: Number of classes.
         depth: Number of modules. None chooses up to 30 on held-out rows.
         hidden_units: Width of each sigmoid layer.
-        C: Weight of the summed squared error against `||w||^2 / 2`. None chooses it on held-out rows.
+        C: Weight of the summed squared error. None chooses it on held-out rows.
         gain: The spread of the sigmoids' inputs. None chooses it on held-out rows.
         features: A `PatchCoder` or `VectorCoder` to apply first; `fit` adapts it if need be.
         seed: Fixes the sigmoid layers and the held-out rows.

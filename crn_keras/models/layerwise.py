@@ -117,6 +117,7 @@ class LayerwiseModel(keras.Model):
         validation_data: Any = None,
         class_weight: Any = None,
         sample_weight: Any = None,
+        warm_starts: dict | None = None,
         **others: Any,
     ) -> keras.callbacks.History:
         """Train from scratch. Callbacks see each layer as an epoch, and can stop the growth.
@@ -133,6 +134,8 @@ class LayerwiseModel(keras.Model):
             validation_data: `(x, y)`, `(x, y, sample_weight)` or a source of batches.
             class_weight: A weight for the rows of each label; multiplies `sample_weight`.
             sample_weight: A weight for each row.
+            warm_starts: A dict to pass to several similar fits, each of which starts its solves
+                from the last one's solutions.
 
         Returns:
             A `History` with one entry a layer.
@@ -168,7 +171,9 @@ class LayerwiseModel(keras.Model):
             self.features.adapt(rows.x)
         rows = self._encoded(rows)
         self._use_plan(self._choose_plan(rows))
-        return self._grow(rows, validation and self._encoded(validation), callbacks, verbose)
+        return self._grow(
+            rows, validation and self._encoded(validation), callbacks, verbose, warm_starts
+        )
 
     def _read(self, x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
         if not is_batched(x):
@@ -203,7 +208,9 @@ class LayerwiseModel(keras.Model):
         )
         return selection.choose(plan, open_settings)
 
-    def _grow(self, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any) -> Any:
+    def _grow(
+        self, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any, starts: dict | None
+    ) -> Any:
         assert self.plan is not None
         callbacks = keras.callbacks.CallbackList(
             callbacks,
@@ -214,7 +221,7 @@ class LayerwiseModel(keras.Model):
             epochs=self.plan["depth"],
             steps=1,
         )
-        layers = self.stack.grow(rows, self._solver(self.plan), self._folds(rows))
+        layers = self.stack.grow(rows, self._solver(self.plan), self._folds(rows), starts)
         following = validation and self.stack.follow(validation.x)
         self.stop_training, logs = False, {}
         callbacks.on_train_begin()

@@ -3,6 +3,8 @@
 import numpy as np
 import scipy.special
 
+_ENOUGH_ROWS = 1500
+
 
 def stratified_folds(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Deal the rows of each class in random order into `count` folds; return each row's fold."""
@@ -12,16 +14,20 @@ def stratified_folds(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
     return folds
 
 
-def held_out_masks(labels: np.ndarray, seed: int, enough_rows: int = 1500) -> list[np.ndarray]:
-    """Return the validation rows of as many folds as it takes to hold out about `enough_rows`.
+def held_out_masks(
+    labels: np.ndarray, seed: int, folds: int | None = None, most_rows: int = 2000
+) -> list[np.ndarray]:
+    """Return the validation rows of each fold. A class's only row is never among them.
 
-    A fold is a fifth of a small set and a tenth of a large one. A class's only row is never in one.
+    Unless `folds` is given, as many fifths are used as hold about 1,500 rows; a large set gives one
+    tenth, or about `most_rows` if that is less.
     """
-    count = 10 if len(labels) >= 10 * enough_rows else 5
-    folds = stratified_folds(labels, count, seed)
-    folds[np.bincount(labels)[labels] == 1] = -1
-    needed = min(count, round(max(1, enough_rows * count / len(labels))))
-    return [folds == fold for fold in range(needed) if (folds == fold).any()]
+    rows = len(labels)
+    count = folds or (5 if rows < 10 * _ENOUGH_ROWS else max(10, rows // most_rows))
+    dealt = stratified_folds(labels, count, seed)
+    dealt[np.bincount(labels)[labels] == 1] = -1
+    needed = folds or min(count, round(max(1, _ENOUGH_ROWS * count / rows)))
+    return [dealt == fold for fold in range(min(needed, rows)) if (dealt == fold).any()]
 
 
 def smoothed_accuracy(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:

@@ -6,7 +6,7 @@ The command line and the estimators are thin fronts on these functions.
 import importlib
 from typing import Any
 
-from crn_keras.workflow.settings import Settings
+from crn_keras.workflow.settings import Search, Settings
 
 # Loaded on first use, so that settings and data can be refused before Keras has loaded.
 _HOMES = {
@@ -15,9 +15,10 @@ _HOMES = {
     "open_run": "run_folder",
     "predict": "evaluation",
     "train": "training",
+    "tune": "searching",
 }
 
-__all__ = ["Settings", *_HOMES]
+__all__ = ["Search", "Settings", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,11 @@ class Schedule(NamedTuple):
     learning_rate: float
     batch_size: int
     steps: int
+    activation: str = "maxmin"
+
+
+def in_whole_rounds(steps: int) -> int:
+    return math.ceil(steps / (ROUNDS * STEPS_A_CALL)) * ROUNDS * STEPS_A_CALL
 
 
 def schedules_for(
@@ -46,7 +51,7 @@ def schedules_for(
 
     schedules = []
     for schedule in tried:
-        steps = math.ceil(schedule.steps / (ROUNDS * STEPS_A_CALL)) * ROUNDS * STEPS_A_CALL
+        steps = in_whole_rounds(schedule.steps)
         if settings.epochs:
             steps = settings.epochs * math.ceil(rows / schedule.batch_size)
         radius = settings.radius or float(f"{schedule.radius:.3g}")

@@ -9,17 +9,20 @@ import numpy as np
 
 from crn_keras import layers, models
 from crn_keras._sources import uniform_sample
+from crn_keras.certification import certify
 from crn_keras.numerics.calibration import fit_sharpness
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
-from crn_keras.workflow.crn_schedules import MANY_ROWS, ROUNDS, Schedule, schedules_for
+from crn_keras.workflow.crn_schedules import MANY_ROWS, ROUNDS, schedules_for
 from crn_keras.workflow.progress import Progress
 from crn_keras.workflow.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+# The options of one way to train, as plain data.
+Choice = dict[str, Any]
+
 _LAYERWISE = {"r2svm": models.R2SVM, "linear-svm": models.LinearSVM, "dcn": models.DCN}
-_MOST_VALIDATION_ROWS = 2_000
 # With fewer held-out errors than this, no other schedule could be told to be better.
 _FEW_ERRORS = 8
 
@@ -32,123 +35,180 @@ class Fitted(NamedTuple):
         sharpness: The factor that calibrates a softmax of its scores.
         curves: Accuracy on training and validation rows after each round or layer.
         chosen: The settings in force.
+        search: The trials that led to them, if there was a search.
     """
 
     classifier: keras.Model
     sharpness: float
     curves: dict[str, list[float]]
-    chosen: dict[str, Any]
+    chosen: Choice
+    search: dict[str, Any] | None = None
 
 
-class _Trial(NamedTuple):
-    """Scores of held-out rows, and the curves of the first fold."""
+class Validation(NamedTuple):
+    """How a choice did on held-out rows. `model` is the one trained for the last fold."""
 
+    model: keras.Model
     scores: np.ndarray
     labels: np.ndarray
     curves: dict[str, list[float]]
+    radii: np.ndarray | None = None
 
 
-def fit_classifier(
-    x: np.ndarray,
-    labels: np.ndarray,
-    num_classes: int,
-    settings: Settings,
-    *,
-    verbose: bool = False,
-) -> Fitted:
-    """Choose settings and calibrate on held-out rows, then train on all rows.
+class Fitter:
+    """Chooses, validates and trains one kind of model on fixed rows and folds.
 
-    A large set is trained on once, without its few held-out rows.
+    Attributes:
+        masks: The held-out rows of each fold. Tiny data have none.
     """
-    masks = held_out_masks(labels, settings.seed)
-    if len(labels) > MANY_ROWS:
-        masks[0][
-            np.random.default_rng(settings.seed).permutation(np.flatnonzero(masks[0]))[
-                _MOST_VALIDATION_ROWS:
-            ]
-        ] = False
-    if settings.model == "crn":
-        return _CRNFitter(x, labels, num_classes, settings, verbose).fit(masks)
-    return _fit_layerwise(x, labels, num_classes, settings, masks[:1], verbose)
 
-
-def _fitted(classifier: keras.Model, trial: _Trial | None, chosen: dict[str, Any]) -> Fitted:
-    if trial is None:
-        return Fitted(classifier, 1.0, {}, chosen)
-    return Fitted(classifier, fit_sharpness(trial.scores, trial.labels), trial.curves, chosen)
-
-
-def _fit_layerwise(
-    x: np.ndarray,
-    labels: np.ndarray,
-    num_classes: int,
-    settings: Settings,
-    masks: list,
-    verbose: bool,
-) -> Fitted:
-    options: dict[str, Any] = {"C": settings.C, "seed": settings.seed}
-    if settings.depth:
-        options["depth"] = settings.depth
-    if settings.codes:
-        coder = layers.VectorCoder if x.ndim == 2 else layers.PatchCoder
-        options["features"] = coder(settings.codes, seed=settings.seed)
-    model, trial = _LAYERWISE[settings.model](num_classes, **options), None
-    logger.info("Choosing settings on held-out rows")
-    for held in masks:
-        progress = Progress("Validating", verbose)
-        model.fit(
-            x[~held],
-            labels[~held],
-            validation_data=(x[held], labels[held]),
-            callbacks=[progress],
-            verbose=0,
-        )
-        trial = _Trial(np.asarray(model(x[held])), labels[held], model.history.history)
-        settled = {name: value for name, value in model.plan.items() if name in model.get_config()}
-        if not settled.get("width", True):
-            del settled["gain"]
-        model = model if len(x) > MANY_ROWS else type(model)(num_classes, **{**options, **settled})
-    if not model.built:
-        model.fit(x, labels, callbacks=[Progress("Training", verbose)], verbose=0)
-    return _fitted(model, trial, dict(model.plan))
-
-
-class _CRNFitter:
     def __init__(
-        self, x: np.ndarray, labels: np.ndarray, num_classes: int, settings: Settings, verbose: bool
+        self,
+        x: np.ndarray,
+        labels: np.ndarray,
+        num_classes: int,
+        settings: Settings,
+        *,
+        folds: int | None = None,
+        most_held_out: int = 2000,
+        verbose: bool = False,
     ) -> None:
         self.x, self.labels, self.num_classes = x, labels, num_classes
         self.settings, self.verbose = settings, verbose
+        self.masks = held_out_masks(labels, settings.seed, folds, most_held_out)
+
+    def choose(self) -> tuple[Choice, Validation | None]:
+        """Return the default choice for these data."""
+        raise NotImplementedError
+
+    def validate(self, choice: Choice) -> Validation:
+        raise NotImplementedError
+
+    def train(self, choice: Choice) -> keras.Model:
+        """Return a model trained on all rows."""
+        raise NotImplementedError
+
+    def finish(self, choice: Choice, validation: Validation | None, model: Any = None) -> Fitted:
+        """Calibrate `model`, or else one trained on all rows, by the scores of held-out rows."""
+        model = model or self.train(choice)
+        if validation is None:
+            return Fitted(model, 1.0, {}, choice)
+        return Fitted(
+            model, fit_sharpness(validation.scores, validation.labels), validation.curves, choice
+        )
+
+    def _held_out_labels(self, masks: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([self.labels[held] for held in masks])
+
+
+def fitter_for(
+    x: np.ndarray, labels: np.ndarray, num_classes: int, settings: Settings, **options: Any
+) -> Any:
+    kind = CRNFitter if settings.model == "crn" else LayerwiseFitter
+    return kind(x, labels, num_classes, settings, **options)
+
+
+def fit_classifier(
+    x: np.ndarray, labels: np.ndarray, num_classes: int, settings: Settings, verbose: bool
+) -> Fitted:
+    """Train with the default choice. A large set is trained on once, without its held-out rows."""
+    fitter = fitter_for(x, labels, num_classes, settings, verbose=verbose)
+    choice, validation = fitter.choose()
+    return fitter.finish(choice, validation, validation.model if len(x) > MANY_ROWS else None)
+
+
+class LayerwiseFitter(Fitter):
+    """For the models that choose their own open settings in `fit`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._starts: list[dict] = [{} for _ in self.masks]
+        self._coder = None
+        if self.settings.codes:
+            kind = layers.VectorCoder if self.x.ndim == 2 else layers.PatchCoder
+            self._coder = kind(self.settings.codes, seed=self.settings.seed)
+
+    def choose(self) -> tuple[Choice, Validation | None]:
+        logger.info("Choosing settings on held-out rows")
+        given = {
+            "C": self.settings.C,
+            **({"depth": self.settings.depth} if self.settings.depth else {}),
+        }
+        validation = self._validate(given, self.masks[:1]) if self.masks else None
+        model = validation.model if validation else self.train(given)
+        choice = {name: value for name, value in model.plan.items() if name in model.get_config()}
+        return choice | ({"gain": None} if choice.get("width") == 0 else {}), validation
+
+    def validate(self, choice: Choice) -> Validation:
+        """Its curves are means over the folds, so they score every depth up to the choice's."""
+        return self._validate(choice, self.masks)
+
+    def _validate(self, choice: Choice, masks: list[np.ndarray]) -> Validation:
+        scores, histories = [], []
+        for held, starts in zip(masks, self._starts, strict=False):
+            model, validation_data = self._model(choice), (self.x[held], self.labels[held])
+            options = {"validation_data": validation_data, "warm_starts": starts, "verbose": 0}
+            callbacks = [Progress("Validating", self.verbose)]
+            histories.append(
+                model.fit(self.x[~held], self.labels[~held], callbacks=callbacks, **options).history
+            )
+            scores.append(np.asarray(model(validation_data[0])))
+        sizes = list(map(len, scores))
+        curves = {
+            key: np.average([h[key] for h in histories], 0, sizes).tolist()
+            for key in ("accuracy", "val_accuracy")
+        }
+        return Validation(model, np.concatenate(scores), self._held_out_labels(masks), curves)
+
+    def train(self, choice: Choice) -> keras.Model:
+        model = self._model(choice)
+        model.fit(self.x, self.labels, callbacks=[Progress("Training", self.verbose)], verbose=0)
+        return model
+
+    def _model(self, choice: Choice) -> Any:
+        return _LAYERWISE[self.settings.model](
+            self.num_classes, features=self._coder, seed=self.settings.seed, **choice
+        )
+
+
+class CRNFitter(Fitter):
+    """Its choices are `Schedule`s as dicts.
+
+    Attributes:
+        gap: The data's `class_gap`, which radii are measured against.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.gap = class_gap(*uniform_sample([(self.x, self.labels)], 8192, 2**22)[0]) or 1.0
         self._models: dict[tuple, models.CRN] = {}
 
-    def fit(self, masks: list[np.ndarray]) -> Fitted:
-        gap = class_gap(*uniform_sample([(self.x, self.labels)], 8192, 2**22)[0]) or 1.0
-        schedules = schedules_for(len(self.x), self.x[0].size, self.num_classes, gap, self.settings)
-        best, best_trial, to_beat = schedules[0], None, -np.inf
-        for schedule in schedules if masks else []:
-            trial = self._validate(schedule, masks)
-            errors = np.count_nonzero(trial.scores.argmax(axis=1) != trial.labels)
-            rows = len(trial.labels)
-            logger.info(
-                "Radius %g, %d layers, %d steps: %.1f%% of held-out rows right",
-                schedule.radius,
-                len(schedule.hidden_units),
-                schedule.steps,
-                100 * (1 - errors / rows),
+    def choose(self) -> tuple[Choice, Validation | None]:
+        schedules = schedules_for(
+            len(self.x), self.x[0].size, self.num_classes, self.gap, self.settings
+        )
+        best, to_beat = (schedules[0]._asdict(), None), -np.inf
+        for schedule in schedules if self.masks else []:
+            found = self.validate(schedule._asdict())
+            rows, errors = (
+                len(found.labels),
+                np.count_nonzero(found.scores.argmax(axis=1) != found.labels),
             )
-            score = smoothed_accuracy(trial.scores, trial.labels, np.ones(rows))
+            described = f"Radius {schedule.radius:g}, {len(schedule.hidden_units)} layers"
+            logger.info("%s: %.1f%% of held-out rows right", described, 100 * (1 - errors / rows))
+            score = smoothed_accuracy(found.scores, found.labels, np.ones(rows))
             if score > to_beat:
                 # A later schedule has to win by more than chance easily gives.
-                best, best_trial, to_beat = schedule, trial, score + 0.25 * np.sqrt(errors) / rows
+                best, to_beat = (schedule._asdict(), found), score + 0.25 * np.sqrt(errors) / rows
             if errors < _FEW_ERRORS:
                 break
-        if len(self.x) <= MANY_ROWS:
-            self._train(best, slice(None), [Progress("Training", self.verbose)])
-        return _fitted(self._model_for(best), best_trial, best._asdict())
+        return best
 
-    def _validate(self, schedule: Schedule, masks: list[np.ndarray]) -> _Trial:
+    def validate(
+        self, choice: Choice, *, with_curves: bool = True, with_radii: bool = False
+    ) -> Validation:
         curves: dict[str, list[float]] = {"accuracy": [], "val_accuracy": []}
-        model, first = self._model_for(schedule), masks[0]
+        model, first = self._model_for(choice), self.masks[0]
 
         def record(epoch: int, logs: dict[str, float]) -> None:
             curves["accuracy"].append(logs["accuracy"])
@@ -156,40 +216,55 @@ class _CRNFitter:
                 np.mean(np.argmax(model(self.x[first]), 1) == self.labels[first])
             )
 
-        watching = [keras.callbacks.LambdaCallback(on_epoch_end=record)]
-        if len(self.x) > MANY_ROWS:
-            watching.append(Progress("Training", self.verbose))
-        scores = []
-        for held in masks:
-            self._train(schedule, ~held, watching if held is first else [])
+        watching = [keras.callbacks.LambdaCallback(on_epoch_end=record)] if with_curves else []
+        if with_curves and len(self.masks) == 1:
+            watching.append(
+                Progress("Training" if len(self.x) > MANY_ROWS else "Validating", self.verbose)
+            )
+        scores, radii = [], []
+        for held in self.masks:
+            self._train(choice, ~held, watching if held is first else [])
             scores.append(np.asarray(model(self.x[held])))
-        return _Trial(
-            np.concatenate(scores), np.concatenate([self.labels[held] for held in masks]), curves
+            radii.append(certify(model, self.x[held]).radius if with_radii else [])
+        labels = self._held_out_labels(self.masks)
+        return Validation(
+            model,
+            np.concatenate(scores),
+            labels,
+            curves,
+            np.concatenate(radii) if with_radii else None,
         )
 
-    def _model_for(self, schedule: Schedule) -> models.CRN:
-        key = (schedule.hidden_units, schedule.learning_rate)
-        if key not in self._models:
-            self._models[key] = models.CRN(
-                self.num_classes, key[0], learning_rate=key[1], seed=self.settings.seed
-            )
-        return self._models[key]
+    def train(self, choice: Choice) -> keras.Model:
+        return self._train(choice, slice(None), [Progress("Training", self.verbose)])
 
-    def _train(self, schedule: Schedule, rows: Any, callbacks: Sequence) -> None:
-        model = self._model_for(schedule)
-        model.restart(schedule.radius)
+    def _model_for(self, choice: Choice) -> models.CRN:
+        """Return a model of the choice's shape. The last few are kept, compiled."""
+        key = (tuple(choice["hidden_units"]), choice["activation"])
+        model = self._models.pop(key, None)
+        model = model or models.CRN(
+            self.num_classes, key[0], activation=key[1], seed=self.settings.seed
+        )
+        self._models = dict([*self._models.items(), (key, model)][-3:])
+        return model
+
+    def _train(self, choice: Choice, rows: Any, callbacks: Sequence) -> models.CRN:
+        model = self._model_for(choice)
+        model.restart(choice["radius"], choice["learning_rate"])
         # Each epoch ends in a projection, so a fit that nobody watches has just one.
         rounds = (self.settings.epochs or ROUNDS) if callbacks else 1
         options = {
             "epochs": rounds,
-            "steps_per_epoch": schedule.steps // rounds,
+            "steps_per_epoch": choice["steps"] // rounds,
             "callbacks": callbacks,
         }
-        model.fit(self.x[rows], self.labels[rows], schedule.batch_size, verbose=0, **options)
-        # The loss leaves the head's length free. Fixing it lets one fit's calibration serve another.
-        head = model.chain[-1]
-        kernel, bias = head.get_weights()
+        model.fit(self.x[rows], self.labels[rows], choice["batch_size"], verbose=0, **options)
+        # The loss leaves the head's length free. Fixed, one fit's calibration serves another.
+        kernel, bias = model.chain[-1].get_weights()
         length = np.linalg.norm(
             kernel - (kernel.mean(axis=1, keepdims=True) if len(bias) > 1 else 0)
         )
-        head.set_weights([weights * (np.sqrt(len(bias)) / length) for weights in (kernel, bias)])
+        model.chain[-1].set_weights(
+            [weights * (np.sqrt(len(bias)) / length) for weights in (kernel, bias)]
+        )
+        return model

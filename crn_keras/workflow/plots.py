@@ -139,3 +139,38 @@ def decision_boundary(
     axes.scatter(*points.T, c=np.asarray(y) % 10, cmap="tab10", vmin=0, vmax=9, s=10, linewidths=0)
     axes.set_aspect("equal")
     return figure
+
+
+def parameter_effects(trials: Sequence[Mapping[str, Any]], objective: str) -> Figure:
+    """Plot the score of each trial against each hyperparameter. The first trial is marked."""
+    names, scores = list(trials[0]["values"]), [trial["metrics"][objective] for trial in trials]
+    rows = -(-len(names) // 3)
+    figure = Figure((8, 2.3 * rows), layout="constrained")
+    panels = figure.subplots(rows, 3, sharey=True, squeeze=False).ravel()
+    for name, axes in zip(names, panels, strict=False):
+        values = [trial["values"][name] for trial in trials]
+        axes.scatter(values[::-1], scores[::-1], c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=18)
+        if isinstance(values[0], float) and max(values) > 10 * min(values):
+            axes.set_xscale("log")
+        axes.set_xlabel(name.replace("_", " "))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in panels[len(names) :]:
+        axes.set_visible(False)
+    return figure
+
+
+def trade_off(trials: Sequence[Mapping[str, Any]], radius: float) -> Figure:
+    """Plot each trial's certified against its clean accuracy, joining those unbeaten in both."""
+    points = np.array(
+        [[t["metrics"]["accuracy"], t["metrics"]["certified_accuracy"]] for t in trials]
+    )
+    ordered = points[np.lexsort(-points.T[::-1])]
+    front = ordered[ordered[:, 1] >= np.maximum.accumulate(ordered[:, 1])]
+    figure, axes = _canvas()
+    axes.plot(*front.T, color="#999999", linewidth=1, zorder=0)
+    axes.scatter(*points[::-1].T, c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=22)
+    axes.set(xlabel="Clean accuracy", ylabel=f"Certified accuracy at radius {radius:.3g}")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure

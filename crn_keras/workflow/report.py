@@ -61,6 +61,11 @@ def render(
         figures["boundary"] = plots.decision_boundary(
             model.classifier, features[:5000], truth[:5000]
         )
+    if search := fitted.search:
+        scored = [trial for trial in search["trials"] if "metrics" in trial]
+        figures["effects"] = plots.parameter_effects(scored, search["objective"])
+        if search["radius"]:
+            figures["trade_off"] = plots.trade_off(scored, search["radius"])
     attack = None
     if predictions.radius is not None:
         rows = np.random.default_rng(0).permutation(len(truth))[:_ATTACKED_ROWS]
@@ -93,6 +98,7 @@ def render(
         chosen=fitted.chosen,
         figures={name: _as_uri(figure) for name, figure in figures.items()},
         attack=attack,
+        search=fitted.search,
         notes=model.encoder.notes,
         scales=model.encoder.column_scales() if attack else {},
         least_certain=least_certain,

@@ -53,3 +53,35 @@ class Settings:
                 check = _arguments.positive if name in ("radius", "C") else _arguments.integer
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """The settings of a search.
+
+    Attributes:
+        trials: The number of trials, counting resumed ones. The default is 20, or no limit if
+            `minutes` is given.
+        minutes: The time after which no trial starts.
+        folds: The number of folds. The default is up to 5 for small sets, and one split for large.
+        certified_at: Maximise certified accuracy at this radius, and not clean accuracy.
+        workers: The number of processes that run trials.
+    """
+
+    trials: int | None = None
+    minutes: float | None = None
+    folds: int | None = None
+    certified_at: float | None = None
+    workers: int = 1
+
+    def check(self, settings: Settings) -> None:
+        _arguments.one_of("model", settings.model, ("crn", "r2svm"))
+        _arguments.unused(
+            "certified_at", self.certified_at, settings.model != "crn", "the model r2svm"
+        )
+        for name, minimum in (("trials", 1), ("folds", 2), ("workers", 1)):
+            if getattr(self, name) is not None:
+                _arguments.integer(name, getattr(self, name), minimum)
+        for name in ("minutes", "certified_at"):
+            if getattr(self, name) is not None:
+                _arguments.positive(name, getattr(self, name))

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ def train(
     settings: Settings | None = None,
     overwrite: bool = False,
     verbose: bool = False,
+    fit: Callable[..., Fitted] = fit_classifier,
 ) -> dict[str, Any]:
     """Train, evaluate and export a model, and write the run folder `out` in one rename.
 
@@ -43,6 +45,7 @@ def train(
         settings: The model and its settings.
         overwrite: Whether to replace a run at `out`.
         verbose: Whether to show progress bars.
+        fit: What trains the classifier; `tune` passes its search.
 
     Returns:
         The content of `metrics.json`.
@@ -72,7 +75,10 @@ def train(
         logger.info("  and %d more columns; see the report", len(notes) - _MOST_NOTES_SHOWN)
     # Both before training, so that a bad test row does not cost the wait.
     features, test_features = encoder.features(training.x), encoder.features(test.x)
-    model, fitted = _fit(encoder, features, training.labels, class_names, settings, verbose)
+    fitted = fit(
+        features, positions_of(training.labels, class_names), len(class_names), settings, verbose
+    )
+    model = Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
 
     batches = (
         test_features[i : i + encoder.batch_size] for i in range(0, len(test), encoder.batch_size)
@@ -92,6 +98,7 @@ def train(
             seed=settings.seed,
             settings=dataclasses.asdict(settings),
             chosen=fitted.chosen,
+            search=fitted.search,
             layout=dataclasses.asdict(splits.layout),
             class_names=class_names,
             columns=encoder.notes,
@@ -107,9 +114,9 @@ def fit_predictor(
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
     settings = settings or Settings()
     class_names, encoder = _class_names_and_encoder(examples, settings)
-    return _fit(
-        encoder, encoder.features(examples.x), examples.labels, class_names, settings, verbose
-    )[0]
+    ids = positions_of(examples.labels, class_names)
+    fitted = fit_classifier(encoder.features(examples.x), ids, len(class_names), settings, verbose)
+    return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
 
 
 def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
@@ -125,19 +132,6 @@ def _class_names_and_encoder(examples: Examples, settings: Settings) -> tuple[li
     class_names = class_names_of(examples.labels)
     options = {name: getattr(settings, name) for name in ("categorical", "ignore", "backbone")}
     return class_names, data.encoder_for(examples.x, **options)
-
-
-def _fit(
-    encoder: Any,
-    features: np.ndarray,
-    labels: Any,
-    class_names: list[str],
-    settings: Settings,
-    verbose: bool,
-) -> tuple[Predictor, Fitted]:
-    ids = positions_of(labels, class_names)
-    fitted = fit_classifier(features, ids, len(class_names), settings, verbose=verbose)
-    return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness), fitted
 
 
 def _some(names: list[str]) -> str:

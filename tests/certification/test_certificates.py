@@ -148,6 +148,17 @@ def test_functional_models_must_be_chains():
         certify(keras.Model(inputs, SVMHead(3)(hidden * 10)), X)
 
 
+def test_a_model_with_its_own_call_is_refused():
+    class Reversed(CRN):
+        def call(self, inputs):
+            return -super().call(inputs)
+
+    model = Reversed(3, (4,))
+    model(X)
+    with pytest.raises(ValueError, match="Reversed"):
+        certify(model, X)
+
+
 def test_an_untrained_crn_is_refused():
     with pytest.raises(ValueError, match="no weights"):
         certify(CRN(3), X)

@@ -192,7 +192,8 @@ def test_a_killed_export_leaves_no_version(trained_crn, tmp_path):
 import os, sys, keras
 from crn_keras.export import publishing
 publishing.write_extras = lambda *_: os._exit(9)
-publishing.to_serving(keras.saving.load_model(sys.argv[1] + "/model.keras"), sys.argv[1] + "/serving")
+model = keras.saving.load_model(sys.argv[1] + "/model.keras")
+publishing.to_serving(model, sys.argv[1] + "/serving")
 """
     assert (
         subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True).returncode == 9

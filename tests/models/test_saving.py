@@ -14,7 +14,8 @@ import keras, numpy as np
 warnings.simplefilter("error", UserWarning)
 folder = pathlib.Path(sys.argv[1])
 for path in folder.glob("*.keras"):
-    np.save(path.with_suffix(".npy"), keras.saving.load_model(path).predict(np.load(folder / "x.npy"), verbose=0))
+    model = keras.saving.load_model(path)
+    np.save(path.with_suffix(".npy"), model.predict(np.load(folder / "x.npy"), verbose=0))
 """
 
 

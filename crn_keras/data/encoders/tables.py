@@ -54,7 +54,8 @@ class TableEncoder(Encoder):
     def prepare(self, x: Any) -> dict[str, np.ndarray]:
         if not isinstance(x, pd.DataFrame | dict):
             raise ValueError(
-                f"Expected a table with the columns {list(self.fields())[:10]}. Received: {type(x).__name__}"
+                f"Expected a table with the columns {list(self.fields())[:10]}. "
+                f"Received: {type(x).__name__}"
             )
         table = pd.DataFrame(x)
         positions = {name: position for position, name in enumerate(unique_names(list(table)))}

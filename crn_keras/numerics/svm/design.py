@@ -1,9 +1,10 @@
 """Training rows in the coordinates that the solver works in."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.blas import dtrsv
 
 _BLOCK_VALUES = 2**19
 # Up to this many values float64 costs no time, and it spares a restart on hard problems.
@@ -37,7 +38,7 @@ class Design:
         small = rows * self.features <= _SMALL
         self.matrix = np.empty((rows, self.features + 1), np.float64 if small else np.float32)
         self._mean, self._scale = _standardise_into(self.matrix, blocks)
-        self._basis: tuple[np.ndarray, np.ndarray] | None = None
+        self._wide: np.ndarray | None = None
         self.penalty = np.append(self._scale**-2.0, 0.0)
         if rows < self.features:
             self._reduce_to_span()
@@ -51,34 +52,42 @@ class Design:
     def _reduce_to_span(self) -> None:
         wide = self.matrix[:, :-1]
         kernel = np.zeros((len(wide), len(wide)))
-        for columns in row_blocks(self.features, len(wide), 8 * _BLOCK_VALUES):
+        for columns in self._column_blocks():
             block = wide[:, columns] * self._scale[columns]
             kernel += block @ block.T
-        factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(kernel, lower=True)
-        factor, pivots = np.tril(factor)[:, :rank], pivots - 1
-        self._basis = wide[pivots[:rank]], factor[:rank]
-        self.matrix = np.ones((len(wide), rank + 1))
-        self.matrix[pivots, :rank] = factor
-        self.penalty = np.append(np.ones(rank), 0.0)
+        # Centred rows are dependent. A ridge the size of the rounding keeps the factor defined.
+        kernel[np.diag_indices(len(wide))] += 16 * np.finfo(float).eps * np.trace(kernel) + 1e-300
+        self.matrix = np.column_stack([np.linalg.cholesky(kernel), np.ones(len(wide))])
+        self._wide = wide
+        self.penalty = np.append(np.ones(len(wide)), 0.0)
+
+    def _column_blocks(self) -> Iterator[slice]:
+        return row_blocks(self.features, len(self.matrix), 8 * _BLOCK_VALUES)
+
+    def _solve_factor(self, vectors: Any, *, transposed: bool) -> np.ndarray:
+        upper = np.asfortranarray(self.matrix[:, :-1].T)
+        return np.array([dtrsv(upper, vector, trans=not transposed) for vector in vectors])
 
     def to_weights(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the `(features, machines)` weights and the intercepts for solver coordinates."""
-        if self._basis is None:
+        if self._wide is None:
             weights = coordinates[:, :-1] / self._scale
         else:
-            rows, factor = self._basis
-            mix = scipy.linalg.solve_triangular(
-                factor, coordinates[:, :-1].T, trans="T", lower=True
+            mix = self._solve_factor(coordinates[:, :-1], transposed=True)
+            weights = (
+                np.hstack([mix @ self._wide[:, block] for block in self._column_blocks()])
+                * self._scale
             )
-            weights = (mix.T @ rows) * self._scale
         return weights.T, coordinates[:, -1] - weights @ self._mean
 
     def to_coordinates(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         """The inverse of `to_weights`, for weights in the span of the rows."""
         coordinates = weights.T * self._scale
-        if self._basis is not None:
-            rows, factor = self._basis
-            coordinates = scipy.linalg.solve_triangular(factor, rows @ coordinates.T, lower=True).T
+        if self._wide is not None:
+            products = sum(
+                coordinates[:, block] @ self._wide[:, block].T for block in self._column_blocks()
+            )
+            coordinates = self._solve_factor(products, transposed=False)
         return np.column_stack([coordinates, intercepts + self._mean @ weights])
 
     def scores(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ _ROWS_A_FEATURE = 6
 _FEWEST_ROWS = 1500
 _MOST_FACTOR_BYTES = 2**29
 _MOST_STEPS = 50
+# Up to this many operations, forming every Hessian is quicker than Python's calls around it.
+_TINY = 1e6
 # A product with few columns is bound by memory: it takes as long as one with this many.
 _MEMORY_BOUND_COLUMNS = 24
 
@@ -39,6 +41,8 @@ class NewtonSteps:
     ) -> np.ndarray:
         """Return directions that leave about a tenth of each residual `H d + gradient`."""
         width = x.shape[1]
+        if len(machines) * x.size * width <= _TINY and x.dtype == np.float64:
+            return self._solve_directly(x, curvature, gradient)
         step_cost = 4 * x.size * max(len(machines), _MEMORY_BOUND_COLUMNS)
         self._renew(x, curvature, machines, step_cost)
 
@@ -60,6 +64,15 @@ class NewtonSteps:
                 break
             search = preconditioned + ratio(size, previous)[:, None] * search
         return direction
+
+    def _solve_directly(
+        self, x: np.ndarray, curvature: np.ndarray, gradient: np.ndarray
+    ) -> np.ndarray:
+        hessians = (curvature[:, None] * x.T) @ x
+        diagonals = hessians.reshape(len(hessians), -1)[:, :: x.shape[1] + 1]
+        diagonals *= 1 + 1e-13
+        diagonals += self.penalty + 1e-100
+        return np.linalg.solve(hessians, -gradient[..., None])[..., 0]
 
     def _renew(
         self, x: np.ndarray, curvature: np.ndarray, machines: np.ndarray, step_cost: float

@@ -125,6 +125,7 @@ def test_a_warm_start_saves_steps(name):
 
 def test_one_shared_factor_and_small_groups_give_the_same_answer(monkeypatch):
     expected = solve_svm(X, Y, 4, tolerance=1e-8)
+    monkeypatch.setattr(newton_step, "_TINY", 0)
     monkeypatch.setattr(newton_step, "_MOST_FACTOR_BYTES", 0)
     monkeypatch.setattr(solver, "_GROUP_VALUES", 3 * len(X))
     np.testing.assert_allclose(

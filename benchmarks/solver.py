@@ -1,0 +1,110 @@
+"""Time one SVM solve against the faster of liblinear's primal and dual solvers.
+
+Ours runs at its defaults. liblinear gets centred float64 data, and for each solver the loosest of
+several tolerances that comes within 0.1% of our objective. Only that one run is timed.
+"""
+
+import multiprocessing
+import warnings
+
+import numpy as np
+from common import (
+    argument_parser,
+    load_letter,
+    load_patch_features,
+    load_pixels,
+    print_header,
+    print_row,
+    timed,
+)
+from sklearn import datasets
+from sklearn.svm import LinearSVC
+
+from crn_keras.numerics.svm import solve_svm
+
+# Tolerance and intercept scaling; a larger scaling weakens liblinear's penalty on the intercept.
+SETTINGS = {
+    "dual": [(0.3, 1), (0.1, 1), (0.1, 10), (1e-2, 10), (1e-3, 100)],
+    "primal": [(1e-3, 1), (1e-4, 1), (1e-4, 10), (1e-5, 100), (1e-6, 100)],
+}
+LONGEST_SECONDS = 150
+
+
+def objective(x, y, weights, intercepts, C):
+    signs = np.where(y[:, None] == np.arange(weights.shape[1]) + (weights.shape[1] == 1), 1, -1)
+    slack = np.maximum(1 - signs * (x @ weights + intercepts), 0)
+    return np.sum(weights**2) / 2 + C * np.sum(slack**2)
+
+
+def fastest_of(function, seconds=0.5):
+    """Repeat a quick call, and return its shortest time with its result."""
+    runs = [timed(function)]
+    while sum(run[0] for run in runs) < seconds:
+        runs.append(timed(function))
+    return min(runs, key=lambda run: run[0])
+
+
+def run_liblinear(x, y, options, sender):
+    warnings.simplefilter("ignore")
+    seconds, svm = fastest_of(
+        lambda: LinearSVC(max_iter=100_000, random_state=0, **options).fit(x, y)
+    )
+    sender.send((seconds, svm.coef_.T, svm.intercept_))
+
+
+def time_liblinear(x, y, C, goal):
+    """Return the faster solver and its seconds. A run is stopped once it cannot be the faster."""
+    x, best = x - x.mean(axis=0, dtype=np.float64), ("neither", LONGEST_SECONDS)
+    for solver, settings in SETTINGS.items():
+        for tolerance, scaling in settings:
+            options = {
+                "C": C,
+                "dual": solver == "dual",
+                "tol": tolerance,
+                "intercept_scaling": scaling,
+            }
+            receiver, sender = multiprocessing.Pipe(duplex=False)
+            process = multiprocessing.get_context("fork").Process(
+                target=run_liblinear, args=(x, y, options, sender)
+            )
+            process.start()
+            result = receiver.recv() if receiver.poll(best[1] + 1.5) else None
+            process.kill()
+            if result is None:
+                break
+            if objective(x, y, *result[1:], C) <= 1.001 * goal:
+                best = min(best, (solver, result[0]), key=lambda pair: pair[1])
+                break
+    return best
+
+
+def problems(options):
+    letter, cifar = load_letter(options.data), load_patch_features(options.data)
+    yield "letter", letter, (0.1, 10), True
+    wide = np.random.default_rng(0).random((250, 12_800), np.float32)
+    yield "250 x 12,800, random", (wide, np.arange(250) % 10), (0.01, 1), False
+    yield "250 x 400, CIFAR-10 patches", [part[:250] for part in cifar], (0.1,), False
+    many = datasets.make_blobs(6000, 64, centers=300, cluster_std=12, random_state=0)
+    yield "6,000 x 64, 300 classes", (many[0] / 12, many[1]), (0.1,), False
+    for name in ("iris", "breast_cancer", "digits"):
+        yield f"{name}, unscaled", getattr(datasets, f"load_{name}")(return_X_y=True), (1,), False
+    yield "Fashion-MNIST", load_pixels("fashion_mnist", options.data), (0.01, 0.1), True
+    yield "CIFAR-10 patches", cifar, (0.001, 0.01), True
+
+
+def main():
+    ratios = []
+    print_header("Problem", "C", "Ours, s", "liblinear, s", "Its solver", "Ratio")
+    for name, (x, y, *_), values, in_mean in problems(argument_parser(__doc__).parse_args()):
+        for C in values:
+            seconds, found = fastest_of(lambda x=x, y=y, C=C: solve_svm(x, y, y.max() + 1, C=C))
+            solver, theirs = time_liblinear(
+                x, y, C, objective(x, y, found.weights, found.intercepts, C)
+            )
+            print_row(name, C, f"{seconds:.3g}", f"{theirs:.3g}", solver, f"{theirs / seconds:.1f}")
+            ratios += [theirs / seconds] * in_mean
+    print(f"\nGeometric mean of letter and the image sets: {np.exp(np.log(ratios).mean()):.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""keras-tuner's chief and workers on one machine, with workers that may die."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from keras_tuner.src import protos
+from keras_tuner.src.distribute.oracle_chief import OracleServicer
+
+from crn_keras.tuning.oracle import JournalOracle
+
+logger = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+
+
+def run_workers(oracle: JournalOracle, command: Sequence[str], count: int) -> None:
+    """Serve the oracle on loopback until `count` processes of `command` have run its trials.
+
+    The stock chief would wait for ever for a worker that died. Here its trial is given up and a new
+    worker takes its place, up to `2 * count` times.
+    """
+    server = grpc.server(ThreadPoolExecutor(1))
+    protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)
+    port = server.add_insecure_port(f"{_LOOPBACK}:0")
+    threads = str(max(1, (os.cpu_count() or 1) // count))
+    environment = {
+        **os.environ,
+        **dict.fromkeys(
+            ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), threads
+        ),
+        "KERASTUNER_ORACLE_IP": _LOOPBACK,
+        "KERASTUNER_ORACLE_PORT": str(port),
+        "no_grpc_proxy": _LOOPBACK,
+    }
+    waiting, running = [f"worker{number}" for number in range(3 * count)], {}
+    server.start()
+    try:
+        vacancies = count
+        while vacancies or running:
+            if vacancies and not waiting:
+                raise ValueError(
+                    f"The workers keep dying. Finished trials are kept in '{oracle.journal.path}'."
+                )
+            if vacancies:
+                name, vacancies = waiting.pop(0), vacancies - 1
+                running[name] = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, env={**environment, "KERASTUNER_TUNER_ID": name}
+                )
+            time.sleep(0.1)
+            for name in [name for name, worker in running.items() if worker.poll() is not None]:
+                with running.pop(name) as worker:
+                    if worker.returncode:
+                        logger.warning(
+                            "A worker ended with status %d; starting another.", worker.returncode
+                        )
+                        oracle.abandon(name)
+                        vacancies += 1
+    finally:
+        for worker in running.values():
+            with worker:
+                worker.kill()
+        server.stop(0).wait()
+
+
+def exit_with_the_chief() -> None:
+    """In a worker: end the process as soon as the chief's end of standard input closes."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,41 @@
+import numpy as np
+import pandas as pd
+from helpers import blobs
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from crn_keras.sklearn import CRNClassifier, R2SVMClassifier
+
+X, Y = blobs(90)
+
+
+# Fixed settings skip the searches, which would make the checks' many fits slow.
+@parametrize_with_checks(
+    [CRNClassifier(radius=0.2, hidden_units=(16,), epochs=8), R2SVMClassifier(C=1.0, depth=2)]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_in_a_pipeline_and_a_grid_search():
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), R2SVMClassifier(depth=2)),
+        {"r2svmclassifier__C": [1e-9, 1.0]},
+        cv=2,
+    )
+    assert search.fit(X, Y).best_score_ > 0.95
+
+
+def test_a_mixed_dataframe_with_labels_whose_text_sorts_differently():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "word": np.array(["p", "q", None])[Y]})
+    labels = np.array(["10", "9", "8"])[Y]
+    classifier = CRNClassifier(random_state=0).fit(table, labels)
+    np.testing.assert_array_equal(classifier.predict(table), labels)
+    np.testing.assert_array_equal(
+        classifier.classes_[classifier.predict_proba(table).argmax(axis=1)], labels
+    )
+    certificate = classifier.certify(table)
+    np.testing.assert_array_equal(certificate.label, labels)
+    assert certificate.radius.min() > 0

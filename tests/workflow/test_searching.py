@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from helpers import blobs
+
+from crn_keras import workflow
+from crn_keras.data import Examples, Splits
+from crn_keras.workflow import Search, Settings, fitting
+
+X, Y = blobs(150, spread=0.8)
+QUICK = Settings(epochs=8, hidden_units=(8,))
+
+
+def splits(test_scale=1, rows=120):
+    labels = Y.astype(str).astype(object)
+    return Splits(Examples(X[:rows], labels[:rows]), Examples(test_scale * X[120:], labels[120:]))
+
+
+def tune(folder, data=None, settings=QUICK, **search):
+    workflow.tune(
+        data or splits(),
+        folder / "run",
+        settings=settings,
+        search=Search(**{"folds": 2, **search}),
+        overwrite=True,
+    )
+    return json.loads((folder / "run/run.json").read_text())
+
+
+def journal(folder):
+    return json.loads((folder / "run.search.json").read_text())
+
+
+def test_default_first_then_resumed_whatever_the_test_rows_are(tmp_path):
+    before = tune(tmp_path, trials=2, certified_at=0.5)["search"]["trials"]
+    record = tune(tmp_path, splits(test_scale=50), trials=4, certified_at=0.5)
+    trials, default = record["search"]["trials"], journal(tmp_path)["default"]
+    assert (len(trials), trials[:2]) == (4, before)
+    assert trials[0]["values"]["learning_rate"] == default["learning_rate"]
+    winner = trials[record["search"]["winner"]]
+    assert winner["metrics"]["certified_accuracy"] == max(
+        t["metrics"]["certified_accuracy"] for t in trials
+    )
+    model = workflow.open_run(tmp_path / "run").model.classifier
+    assert (model.hidden_units, model.learning_rate) == ((8,), winner["values"]["learning_rate"])
+    assert (tmp_path / "run/report.html").read_text(encoding="utf-8").count("data:image/svg") == 5
+
+    with pytest.raises(ValueError, match="other data"):
+        tune(tmp_path, splits(rows=119), trials=4, certified_at=0.5)
+    with pytest.raises(ValueError, match="other settings"):
+        tune(tmp_path, trials=4)
+    assert journal(tmp_path)["trials"] == trials
+
+
+def test_an_r2svm_is_cut_at_its_best_depth(tmp_path):
+    search = tune(tmp_path, settings=Settings(model="r2svm"), trials=3)["search"]
+    depth = search["trials"][search["winner"]]["metrics"]["depth"]
+    assert workflow.open_run(tmp_path / "run").model.classifier.plan["depth"] == depth
+
+
+def test_when_time_is_up_the_default_still_runs(tmp_path):
+    assert len(tune(tmp_path, minutes=1e-6)["search"]["trials"]) == 1
+
+
+@pytest.mark.parametrize("failures", [4, 5])
+def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeypatch):
+    validate, calls = fitting.CRNFitter.validate, []
+
+    def diverging(self, choice, **options):
+        if options.get("with_radii") and len(calls) < failures:
+            calls.append(choice)
+            choice = {**choice, "learning_rate": float("inf"), "activation": "maxmin"}
+        return validate(self, choice, **options)
+
+    monkeypatch.setattr(fitting.CRNFitter, "validate", diverging)
+    if failures == 5:
+        with pytest.raises(ValueError, match=r"All 5 trials failed.*finite kernel"):
+            tune(tmp_path, trials=5)
+        assert not (tmp_path / "run").exists()
+    else:
+        assert tune(tmp_path, trials=5)["search"]["winner"] == 4
+
+
+def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=X, y_train=Y)
+    command = [
+        sys.executable,
+        "-m",
+        "crn_keras",
+        "tune",
+        "a.npz",
+        "--out=run",
+        "--trials=8",
+        "--workers=2",
+    ]
+    with subprocess.Popen(
+        [*command, "--epochs=16", "--hidden-units=8", "--folds=2"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as chief:
+        next(line for line in chief.stderr if line.startswith("Trial"))
+        process = psutil.Process(chief.pid)
+        workers = process.children()
+        listening = {
+            c.laddr.ip
+            for p in (process, *workers)
+            for c in p.net_connections()
+            if c.status == "LISTEN"
+        }
+        time.sleep(0.1)
+        workers[0].kill()
+        log = chief.stderr.read()
+    assert chief.returncode == 0, log
+    assert len(workers) == 2
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    assert "starting another" in log
+    assert ["metrics" in trial for trial in journal(tmp_path)["trials"]] == [True] * 8
