@@ -1,6 +1,7 @@
 """R2SVM beside scikit-learn: a stack's speed and memory, accuracy, and growth with the rows."""
 
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -20,22 +21,22 @@ from crn_keras.layers import PatchCoder
 from crn_keras.models import DCN, R2SVM, LinearSVM
 
 DEPTH, C, BETA = 20, 0.1, 0.1
+# LinearSVC takes minutes a layer, so it is stopped once it is this far behind.
+ENOUGH_RATIO = 30
 
 
 def accuracy(model, x, y):
     return f"{100 * np.mean(model.predict(x, batch_size=512, verbose=0).argmax(axis=1) == y):.2f}"
 
 
-def liblinear_stack(d, y, d_test):
-    """The paper's recursion on `LinearSVC` at its defaults; returns the test scores."""
-    random, x, x_test, outputs, test_outputs = np.random.default_rng(0), d, d_test, [], []
-    for _ in range(DEPTH):
-        svm = LinearSVC(C=C).fit(x, y)
-        outputs.append(svm.decision_function(x))
-        test_outputs.append(svm.decision_function(x_test))
-        w = BETA * random.standard_normal((len(outputs) * len(svm.classes_), d.shape[1]))
-        x, x_test = expit(d + np.hstack(outputs) @ w), expit(d_test + np.hstack(test_outputs) @ w)
-    return test_outputs[-1]
+def liblinear_stack(d, y):
+    """Grow the paper's recursion on `LinearSVC` at its defaults, yielding after each layer."""
+    random, x, outputs = np.random.default_rng(0), d, []
+    for layer in range(1, DEPTH + 1):
+        outputs.append(LinearSVC(C=C).fit(x, y).decision_function(x))
+        scores = np.hstack(outputs)
+        x = expit(d + BETA * scores @ random.standard_normal((scores.shape[1], d.shape[1])))
+        yield layer
 
 
 def with_peak_memory(function):
@@ -63,11 +64,12 @@ def stack(folder):
         f"Peak memory above start-up, data included: {(peak - start_up) / x.nbytes:.2f} x the data",
         flush=True,
     )
-    theirs, scores = timed(liblinear_stack, x, y, x_test)
-    print(
-        f"LinearSVC: {theirs:.0f} s, {100 * np.mean(scores.argmax(1) == y_test):.2f}% right; "
-        f"{theirs / ours:.1f} x ours"
-    )
+    start = time.perf_counter()
+    for layer in liblinear_stack(x, y):
+        ratio = (time.perf_counter() - start) / ours
+        print(f"LinearSVC, {layer} of {DEPTH} layers: {ratio:.1f} x our time for all", flush=True)
+        if ratio > ENOUGH_RATIO:
+            break
 
 
 def quality(folder):

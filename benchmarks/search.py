@@ -98,11 +98,11 @@ def gain(folder):
         for pair in zip(*[iter(load_images("fashion_mnist", folder))] * 2, strict=True)
     ]
     sets = [
-        (name, split(name, folder, 0), 1)
+        (name, split(name, folder, 0), 0.75)
         for name in ("vehicle.arff", "winequality-red.csv", "bank-additional.csv")
     ]
     print_header("Data", "Default", "Seconds", "Tuned", "Seconds", "Trials")
-    for name, parts, minutes in [*sets, ("Fashion-MNIST", images, 3)]:
+    for name, parts, minutes in [*sets, ("Fashion-MNIST", images, 2)]:
         with tempfile.TemporaryDirectory() as scratch:
             splits = data.Splits(*parts)
             runs = [

@@ -6,15 +6,16 @@ several tolerances that comes within 0.1% of our objective. Only that one run is
 
 import multiprocessing
 import warnings
+from functools import partial
 
 import numpy as np
 from common import (
-    argument_parser,
     load_letter,
     load_patch_features,
     load_pixels,
     print_header,
     print_row,
+    run_parts,
     timed,
 )
 from sklearn import datasets
@@ -78,33 +79,50 @@ def time_liblinear(x, y, C, goal):
     return best
 
 
-def problems(options):
-    letter, cifar = load_letter(options.data), load_patch_features(options.data)
-    yield "letter", letter, (0.1, 10), True
-    wide = np.random.default_rng(0).random((250, 12_800), np.float32)
-    yield "250 x 12,800, random", (wide, np.arange(250) % 10), (0.01, 1), False
-    yield "250 x 400, CIFAR-10 patches", [part[:250] for part in cifar], (0.1,), False
-    many = datasets.make_blobs(6000, 64, centers=300, cluster_std=12, random_state=0)
-    yield "6,000 x 64, 300 classes", (many[0] / 12, many[1]), (0.1,), False
-    for name in ("iris", "breast_cancer", "digits"):
-        yield f"{name}, unscaled", getattr(datasets, f"load_{name}")(return_X_y=True), (1,), False
-    yield "Fashion-MNIST", load_pixels("fashion_mnist", options.data), (0.01, 0.1), True
-    yield "CIFAR-10 patches", cifar, (0.001, 0.01), True
-
-
-def main():
+def compare(problems):
+    """Print a row for each problem and value of C, and return the ratios."""
     ratios = []
     print_header("Problem", "C", "Ours, s", "liblinear, s", "Its solver", "Ratio")
-    for name, (x, y, *_), values, in_mean in problems(argument_parser(__doc__).parse_args()):
+    for name, (x, y, *_), values in problems:
         for C in values:
-            seconds, found = fastest_of(lambda x=x, y=y, C=C: solve_svm(x, y, y.max() + 1, C=C))
+            seconds, found = fastest_of(partial(solve_svm, x, y, y.max() + 1, C=C))
             solver, theirs = time_liblinear(
                 x, y, C, objective(x, y, found.weights, found.intercepts, C)
             )
-            print_row(name, C, f"{seconds:.3g}", f"{theirs:.3g}", solver, f"{theirs / seconds:.1f}")
-            ratios += [theirs / seconds] * in_mean
-    print(f"\nGeometric mean of letter and the image sets: {np.exp(np.log(ratios).mean()):.1f}")
+            ratios.append(theirs / seconds)
+            print_row(name, C, f"{seconds:.3g}", f"{theirs:.3g}", solver, f"{ratios[-1]:.1f}")
+    return ratios
+
+
+def large(folder):
+    ratios = compare(
+        [
+            ("letter", load_letter(folder), (0.1, 10)),
+            ("Fashion-MNIST", load_pixels("fashion_mnist", folder), (0.01, 0.1)),
+            ("CIFAR-10 patches", load_patch_features(folder), (0.001, 0.01)),
+        ]
+    )
+    print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.1f}")
+
+
+def small(folder):
+    wide = np.random.default_rng(0).random((250, 12_800), np.float32), np.arange(250) % 10
+    x, y = datasets.make_blobs(6000, 64, centers=300, cluster_std=12, random_state=0)
+    problems = [
+        ("250 x 12,800, random", wide, (0.01, 1)),
+        (
+            "250 x 400, CIFAR-10 patches",
+            [part[:250] for part in load_patch_features(folder)],
+            (0.1,),
+        ),
+        ("6,000 x 64, 300 classes", (x / 12, y), (0.1,)),
+    ]
+    for name in ("iris", "wine", "breast_cancer", "digits"):
+        problems.append(
+            (f"{name}, unscaled", getattr(datasets, f"load_{name}")(return_X_y=True), (1,))
+        )
+    compare(problems)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, large, small)

@@ -33,6 +33,12 @@ def unused(name: str, value: Any, is_unused: bool, reason: str) -> None:
         raise ValueError(f"`{name}` does not apply with {reason}. Leave it out.")
 
 
+def seeds_from(seed: int, count: int) -> list[int]:
+    """Return seeds for a model's layers. Asking for more leaves the first ones the same."""
+    generator = random.Random(seed)
+    return [generator.randrange(2**31) for _ in range(count)]
+
+
 def seed(value: Any) -> int:
     """Return the seed, or one from the generator that `keras.utils.set_random_seed` seeds."""
     return random.randrange(2**31) if value is None else integer("seed", value, minimum=0)

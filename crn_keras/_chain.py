@@ -66,16 +66,16 @@ class WatchesModel:
 
     def watch(self, model: keras.Model | None) -> None:
         # In closures, or Keras would adopt the model's weights as this object's own.
-        vars(self).update(_named=lambda: model, _last_caller=lambda: None)
+        self.__dict__.update(_named=lambda: model, _last_caller=lambda: None)
 
     def watched_layers(self) -> list[keras.Layer]:
-        model = vars(self)["_named"]() or _calling_model() or vars(self)["_last_caller"]()
+        model = self.__dict__["_named"]() or _calling_model() or self.__dict__["_last_caller"]()
         if model is None:
             raise ValueError(
                 f"`{type(self).__name__}` reads the model's weights. Compile it into a model, or "
                 "pass `model=model` to use it in a loop of your own."
             )
-        vars(self)["_last_caller"] = lambda: model
+        self.__dict__["_last_caller"] = lambda: model
         return layer_chain(model)
 
 

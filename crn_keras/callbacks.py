@@ -69,11 +69,11 @@ class SVDProjection(keras.callbacks.Callback):
         self._constrained_step = model.train_function
         self._deferring_step = _second_train_function(model)
         # Keras has no hook between an epoch's last step and its validation, but reads the metrics.
-        vars(model)["get_metrics_result"] = self._project_and_get_metrics
+        model.__dict__["get_metrics_result"] = self._project_and_get_metrics
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         # Swapped in for one step at a time, so a fit that dies leaves the constraint in force.
-        vars(self._model)["train_function"] = self._step
+        self._model.__dict__["train_function"] = self._step
 
     def _step(self, *args: Any) -> Any:
         self._defer(True)
@@ -83,7 +83,7 @@ class SVDProjection(keras.callbacks.Callback):
             return self._deferring_step(*args)
         finally:
             self._defer(False)
-            vars(self._model)["train_function"] = self._constrained_step
+            self._model.__dict__["train_function"] = self._constrained_step
 
     def _defer(self, deferred: bool) -> None:
         self._in_step = deferred
@@ -101,7 +101,7 @@ class SVDProjection(keras.callbacks.Callback):
         return type(self._model).get_metrics_result(self._model)
 
     def on_train_end(self, logs: Any = None) -> None:
-        vars(self._model).pop("get_metrics_result", None)
+        self._model.__dict__.pop("get_metrics_result", None)
 
     def catch_up(self) -> None:
         """Project whatever has been trained since its last projection."""

@@ -88,7 +88,7 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         rule = RadiusRule.of(layers, bounds.row_shape(layers))
         slope, floor = rule.allowance
         with np.errstate(over="ignore"):
-            return np.float32([rule.lipschitz, 101 * self.radius * slope + floor])
+            return np.array([rule.lipschitz, 101 * self.radius * slope + floor], np.float32)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         if not self._has_terms:

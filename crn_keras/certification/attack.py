@@ -28,7 +28,9 @@ class Attack(NamedTuple):
     example: np.ndarray
 
 
-def minimum_norm_attack(model: keras.Model, x: Any, *, steps: int = 20, rivals: int = 3) -> Attack:
+def minimum_norm_attack(
+    model: keras.Model, x: Any, *, steps: int = 20, rivals: int = 3, movable: Any = None
+) -> Attack:
     """Bound from above each row's distance to the decision boundary.
 
     The true margin lies between `certify(model, x).radius` and the distance returned here, in
@@ -42,8 +44,13 @@ def minimum_norm_attack(model: keras.Model, x: Any, *, steps: int = 20, rivals: 
         x: An array of rows, or a `tf.data.Dataset` of batches.
         steps: Linearisations for each rival.
         rivals: How many of the runner-up classes to try.
+        movable: 1 for each feature that may change and 0 for the rest. By default all may, except
+            the categories and missing-cell flags of a run on a table.
     """
-    search = _Search(certified_part(model), _arguments.integer("steps", steps))
+    if movable is None:
+        movable = model.encoder.movable_features() if hasattr(model, "radius_unit") else 1.0
+    movable = np.asarray(movable, np.float32).ravel()
+    search = _Search(certified_part(model), _arguments.integer("steps", steps), movable)
     rivals = _arguments.integer("rivals", rivals)
     with full_float32():
         found = [search(rows, rivals) for rows in feature_batches(model, x)]
@@ -55,8 +62,8 @@ def minimum_norm_attack(model: keras.Model, x: Any, *, steps: int = 20, rivals: 
 class _Search:
     """Works on flat rows, which it gives their shape only to call the model."""
 
-    def __init__(self, model: keras.Model, steps: int) -> None:
-        self.model, self.steps = model, steps
+    def __init__(self, model: keras.Model, steps: int, movable: np.ndarray) -> None:
+        self.model, self.steps, self.movable = model, steps, movable
         self.row_shape: tuple[int, ...] = ()
         self.advance: Callable = compiled(self._advance)
         self.labels: Callable = compiled(lambda points: ops.argmax(self._scores(points), axis=1))
@@ -97,7 +104,7 @@ class _Search:
         best_distance: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         scores, gradient = gradient_of_sum(self._scores, point, direction)
-        offset = point - origin
+        gradient, offset = gradient * self.movable, point - origin
         distance = ops.sqrt(_dot(offset, offset))
         flipped = ops.expand_dims(ops.argmax(scores, axis=1) != label, 1)
         better = flipped & (distance < best_distance)

@@ -134,7 +134,7 @@ def bound_of_layers(
     for layer in layers:
         if at_input and type(layer) is InputScaling:
             # Measured from the centre, data far from the origin keep a small allowance.
-            centre, scale = as_float64(layer.centre), abs(float(layer.scale.numpy()))
+            centre, scale = as_float64(layer.centre), np.abs(_gains(layer)).max()
             cast = FLOAT32_ROUNDOFF * np.array([1.0, np.linalg.norm(centre)])
             bound = _scaled(Bound(1.0, bound.size, bound.error + cast), layer, scale, 0.0)
         else:
@@ -219,8 +219,12 @@ def _batch_normalization(bound: Bound, layer: keras.Layer, width: int) -> Bound:
     return _affine(bound, layer, width, gain, gain * as_float64(layer.moving_mean), shift)
 
 
+def _gains(layer: keras.Layer) -> np.ndarray:
+    return as_float64(layer.scale) * as_float64(layer.emphasis)
+
+
 def _input_scaling(bound: Bound, layer: keras.Layer, width: int) -> Bound:
-    scale = as_float64(layer.scale)
+    scale = _gains(layer)
     return _affine(bound, layer, width, scale, scale * as_float64(layer.centre))
 
 

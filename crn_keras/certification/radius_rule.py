@@ -74,7 +74,9 @@ class RadiusRule:
         # the floor covers squares that underflow.
         slope, floor = 2 * self.allowance
         with np.errstate(over="ignore"):
-            allowance = np.float32([slope, floor + 1e-15 * slope]) + np.finfo(np.float32).tiny
+            allowance = (
+                np.array([slope, floor + 1e-15 * slope], np.float32) + np.finfo(np.float32).tiny
+            )
         reciprocals = np.minimum(self._reciprocals() * (1 - 1e-6), 1e30).astype(np.float32)
         radii = _smallest_ratio(ops, ops.cast(scores, "float32"), distance, allowance, reciprocals)
         return ops.where(radii > 0, radii, 0.0)

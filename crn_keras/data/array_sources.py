@@ -1,6 +1,6 @@
 """Sources whose rows are arrays or images."""
 
-import gzip
+import io
 import math
 import re
 import zipfile
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from crn_keras.data import limits
+from crn_keras.data.delimited import open_text
 from crn_keras.data.examples import Examples, Layout, Splits
 from crn_keras.data.labels import labels_of_array
 
@@ -57,7 +58,7 @@ def read_npz(path: Path) -> Splits:
         ]
     if not parts:
         raise ValueError(f"expected arrays named x_train and y_train, found {list(keys.values())}")
-    return Splits(*parts[:2])
+    return Splits(parts[0], parts[1] if len(parts) > 1 else None)
 
 
 def is_libsvm(head: str) -> bool:
@@ -65,16 +66,14 @@ def is_libsvm(head: str) -> bool:
     return any(_LIBSVM_LINE.fullmatch(line) for line in lines)
 
 
-def read_libsvm(path: Path, known: Layout | None) -> Splits:
+def read_libsvm(path: Path, encoding: str, known: Layout | None) -> Splits:
     from sklearn.datasets import load_svmlight_file
 
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
-        sparse = load_svmlight_file(file, zero_based=True)[0]
-        file.seek(0)
-        # The library reads labels as floats, which loses their spelling.
-        tokens = (line.partition(b"#")[0].split(None, 1) for line in file)
-        labels = np.array([token[0].decode() for token in tokens if token], object)
+    with open_text(path, encoding, newline=None) as file:
+        lines = [line for line in file if line.partition("#")[0].strip()]
+    sparse = load_svmlight_file(io.BytesIO("".join(lines).encode()), zero_based=True)[0]
+    # The library reads labels as floats, which loses their spelling.
+    labels = np.array([line.split(None, 1)[0] for line in lines], object)
     uses_zero = bool((sparse.indices == 0).any())
     first = known.first_index if known else int(not uses_zero)
     if first and uses_zero:
@@ -94,9 +93,8 @@ def read_image_folder(folder: Path) -> Splits:
         held_out = [
             subfolders[name] for name in ("test", "val", "validation") if name in subfolders
         ]
-        return Splits(
-            *(read_image_folder(part).train for part in (subfolders["train"], *held_out[:1]))
-        )
+        test = read_image_folder(held_out[0]).train if held_out else None
+        return Splits(read_image_folder(subfolders["train"]).train, test)
     paths = _image_files(folder)
     if not paths:
         raise ValueError(f"it holds no images ({', '.join(IMAGE_SUFFIXES)})")

@@ -44,10 +44,10 @@ class ColumnPlan(NamedTuple):
 
 
 def find_column(name: str, available: Collection[str]) -> str | None:
-    """Return the column of that name or, failing that, the only one that differs just in case."""
+    """Return the column of that name, or else the only one that differs in case or spacing."""
     if name in available:
         return name
-    alike = [other for other in available if other.strip().casefold() == name.strip().casefold()]
+    alike = [other for other in available if other.casefold().split() == name.casefold().split()]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -102,7 +102,8 @@ def plan_columns(
     else:
         hint = ("1,234.5",) if "1,234.5" in spellings else ()
     for name, found in numbers.items():
-        _plan_numbers(name, *(found or read_numbers(name, cells_of(table[name]), hint)), plan)
+        values, spelling = found or read_numbers(name, cells_of(table[name]), hint)
+        _plan_numbers(name, values, spelling, plan)
     if not (plan.numeric or plan.categorical):
         raise ValueError(f"No column can be used as a feature: {plan.notes}")
     return plan
@@ -143,8 +144,8 @@ def _plan_numbers(name: str, values: np.ndarray, spelling: str, plan: ColumnPlan
         plan.notes[name] = "left out: an identifier"
         return
     deviation = present.std() if np.ptp(present.astype(np.float32)) else 1.0
-    moments = map(float, (present.mean(), deviation, np.median(present)))
-    plan.numeric.append(Numeric(name, spelling, *moments, flag_missing=missing > 0))
+    mean, deviation, median = map(float, (present.mean(), deviation, np.median(present)))
+    plan.numeric.append(Numeric(name, spelling, mean, deviation, median, flag_missing=missing > 0))
     remarks = [] if spelling == "plain" else [f"spelled as {spelling}"]
     remarks += [f"{missing} missing cells get the median and a flag"] if missing else []
     plan.notes[name] = "; ".join(["numbers, standardised", *remarks])

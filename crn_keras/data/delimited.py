@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -29,15 +29,21 @@ class _Row(NamedTuple):
     next_line: int
 
 
+def open_text(path: Path, encoding: str, newline: str | None) -> Any:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(
+        path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline=newline
+    )
+
+
 def head_of(path: Path, encoding: str) -> str:
     """Return the first whole lines of a text file."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding, newline="") as file:
+    with open_text(path, encoding, newline="") as file:
         text = file.read(_HEAD_CHARACTERS)
         text += file.readline(_HEAD_CHARACTERS)
     if "\0" in text:
         raise UnicodeError("it holds NUL bytes, as UTF-16 and binary files do")
-    return text.removeprefix("\ufeff")
+    return text
 
 
 def read_delimited(

@@ -20,7 +20,7 @@ class FeatureCache:
     def __init__(self, description: str, network: keras.Model) -> None:
         digest = hashlib.sha256(description.encode())
         for weight in network.weights:
-            digest.update(np.ascontiguousarray(weight.numpy()))
+            digest.update(np.ascontiguousarray(weight.numpy()).data)
         folder = platformdirs.user_cache_path("crn-keras")
         # The features of private images are private too.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

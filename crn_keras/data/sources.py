@@ -99,7 +99,7 @@ def _open(source: Any, label: str | None, encoding: str, like: Layout | None) ->
     if isinstance(source, pd.DataFrame):
         return _Table(iter([_named(source)]))
     if isinstance(source, tuple):
-        return Splits(array_sources.array_examples(*map(np.asarray, source)))
+        return Splits(array_sources.array_examples(np.asarray(source[0]), np.asarray(source[1])))
     if isinstance(source, str) and source.startswith("tfds:"):
         return array_sources.read_tfds(source.removeprefix("tfds:"))
     path = Path(source)
@@ -121,7 +121,7 @@ def _open(source: Any, label: str | None, encoding: str, like: Layout | None) ->
     if suffix == ".arff":
         return _Table(iter([_read_arff(path, encoding)]), default_label="-1")
     if array_sources.is_libsvm(delimited.head_of(path, encoding)):
-        return array_sources.read_libsvm(path, like)
+        return array_sources.read_libsvm(path, encoding, like)
     return _Table(*delimited.read_delimited(path, encoding, label, like))
 
 
@@ -141,7 +141,7 @@ def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
 def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
     from scipy.io import arff
 
-    with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
+    with delimited.open_text(path, encoding, newline=None) as file:
         try:
             records, header = arff.loadarff(file)
         except (StopIteration, IndexError):

@@ -5,16 +5,18 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from crn_keras._backend import Tensor, serializable
 
 
 @serializable
 class InputScaling(keras.layers.Layer):
-    """Computes `(inputs - centre) * scale`, with one scale for all features.
+    """Computes `(inputs - centre) * scale * emphasis`, with one scale for all features.
 
-    Every distance changes by the same factor, so a radius behind the layer converts exactly to
-    the units of its input. Until `adapt` is called the layer changes nothing.
+    The emphasis of each feature is 1 unless `adapt` is given others, and never above 1. So no
+    distance grows by more than `scale`, and a radius behind the layer converts to the units of its
+    input. Until `adapt` is called the layer changes nothing.
 
     Input and output shape:
         `(batch, features)`.
@@ -31,6 +33,9 @@ class InputScaling(keras.layers.Layer):
         self.centre = self.add_weight(
             name="centre", shape=input_shape[1:], initializer="zeros", trainable=False
         )
+        self.emphasis = self.add_weight(
+            name="emphasis", shape=input_shape[1:], initializer="ones", trainable=False
+        )
         self.scale = self.add_weight(name="scale", shape=(), initializer="ones", trainable=False)
 
     @property
@@ -38,16 +43,19 @@ class InputScaling(keras.layers.Layer):
         """Read from the weights, so that it also holds after `load_weights`."""
         return self.built and (float(self.scale) != 1 or bool(self.centre.numpy().any()))
 
-    def adapt(self, rows: np.ndarray) -> None:
+    def adapt(self, rows: np.ndarray, emphasis: ArrayLike = 1.0) -> None:
         """Take the centre and the scale from an array of inputs."""
         if not self.built:
             self.build(rows.shape)
-        spread = np.sqrt(rows.var(axis=0, dtype=np.float64).sum())
+        emphasis = np.broadcast_to(np.divide(emphasis, np.abs(emphasis).max()), rows.shape[1:])
+        spread = np.linalg.norm(emphasis * rows.std(axis=0, dtype=np.float64))
+        self.emphasis.assign(emphasis)
         self.centre.assign(rows.mean(axis=0, dtype=np.float64))
         self.scale.assign(self.OUTPUT_NORM / spread if spread > 0 else 1.0)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.multiply(ops.subtract(ops.cast(inputs, self.dtype), self.centre), self.scale)
+        centred = ops.subtract(ops.cast(inputs, self.dtype), self.centre)
+        return centred * ops.multiply(self.scale, self.emphasis)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape

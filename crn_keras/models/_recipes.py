@@ -34,7 +34,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "unconstrained_softmax": {**_PAPER, "contractive": False, "objective": "softmax"},
 }
 
-SVM_OBJECTIVES = {
+SVM_OBJECTIVES: dict[str, dict[str, Any]] = {
     "hinge": {},
     "squared_hinge": {"squared": True},
     "crammer_singer": {"multi_class": "crammer_singer"},

@@ -75,7 +75,7 @@ class Selection:
         for depth, score in enumerate(self._curve(plan), start=1):
             curve.append(score)
             # Deep layers differ mostly by the luck of their projections, so they are averaged.
-            level = np.mean(curve[-(1 + depth // 4) :])
+            level = float(np.mean(curve[-(1 + depth // 4) :]))
             if level > best + _WORTHWHILE:
                 best, best_depth = level, depth
             elif depth >= best_depth + max(_PATIENCE, best_depth // 2):

@@ -41,7 +41,7 @@ class Stack(keras.layers.Layer):
         super().__init__(dtype="float32")
         self.front, self.num_classes = list(front), num_classes
         self.mixers = [mixer or keras.layers.Identity(dtype="float32") for mixer in mixers]
-        options = {"C": None, "kernel_initializer": "zeros", "dtype": "float32"}
+        options: dict[str, Any] = {"C": None, "kernel_initializer": "zeros", "dtype": "float32"}
         self.heads = [SVMHead(num_classes, **options) for _ in mixers]
         # A weight, so that early stopping and checkpoints restore it with the others.
         self.depth_in_use = self.add_weight(

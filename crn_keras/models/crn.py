@@ -70,6 +70,11 @@ class CRN(keras.Model):
         ICCV 2015.
     """
 
+    input_shape: tuple
+    projection: Any
+    _new_emphasis: Any = None
+    steps_per_execution: int
+
     def __init__(
         self,
         num_classes: int,
@@ -139,11 +144,7 @@ class CRN(keras.Model):
         self.compile()
 
     def _make_layers(self) -> list[keras.Layer]:
-        seeds = iter(
-            np.random.default_rng(self.seed)
-            .integers(2**31, size=len(self.hidden_units) + 1)
-            .tolist()
-        )
+        seeds = iter(_arguments.seeds_from(self.seed, len(self.hidden_units) + 1))
         policy = {"dtype": self.dtype_policy}
         layers = [keras.layers.Flatten(dtype="float32"), InputScaling()]
         for units in self.hidden_units:
@@ -166,7 +167,8 @@ class CRN(keras.Model):
     def build(self, input_shape: tuple) -> None:
         self.input_shape = shape = (None, *input_shape[1:])
         for layer in self.chain:
-            layer.build(shape)
+            if not layer.built:
+                layer.build(shape)
             shape = layer.compute_output_shape(shape)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -225,7 +227,7 @@ class CRN(keras.Model):
             if validation_split and validation_data is None:
                 arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
             first_rows = [array[:1] for array in arrays[:2]]
-            found, _ = survey(*arrays[:2], self.num_classes, None)
+            found, _ = survey(arrays[0], arrays[1], self.num_classes, None)
             batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
             order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
             x = _batches.array_batches(
@@ -272,8 +274,9 @@ class CRN(keras.Model):
             self.build((None, *found.row_shape))
         check_row_shape(found.row_shape, self.input_shape[1:])
         scaling = self.chain[1]
-        if self.scale_inputs and not scaling.is_adapted:
-            scaling.adapt(found.rows)
+        if self.scale_inputs and not (scaling.is_adapted and self._new_emphasis is None):
+            scaling.adapt(found.rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
+            self._new_emphasis = None
         if self.objective == "radius" and self.radius is None:
             gap = class_gap(found.rows, found.labels) or 1 / float(scaling.scale)
             self._aim_at(self.radius_share * gap)
@@ -293,12 +296,18 @@ class CRN(keras.Model):
         if self._own_loss:
             self.loss.radius = radius
 
-    def restart(self, radius: float, learning_rate: float) -> None:
+    def restart(self, radius: float, learning_rate: float, emphasis: Any = 1.0) -> None:
         """Forget all training and take new settings, but keep the compiled training step.
 
         On small data compiling takes as long as training, so a search gains much from this.
+
+        Args:
+            radius: The new target.
+            learning_rate: The new initial rate.
+            emphasis: A weight for each feature; see `InputScaling`.
         """
         self._aim_at(radius)
+        self._new_emphasis = emphasis
         for layer in self.chain if self.built else []:
             if hasattr(layer, "kernel"):
                 layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))

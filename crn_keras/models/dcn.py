@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-import numpy as np
 
 from crn_keras import _arguments
 from crn_keras._backend import serializable
@@ -67,8 +66,12 @@ class DCN(LayerwiseModel):
         return plan, [name for name in plan if not getattr(self, name)]
 
     def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
-        seeds = np.random.default_rng(self.seed).integers(2**31, size=plan["depth"]).tolist()
-        options = {"gain": plan["gain"], "activation": "sigmoid", "dtype": "float32"}
+        seeds = _arguments.seeds_from(self.seed, plan["depth"])
+        options: dict[str, Any] = {
+            "gain": plan["gain"],
+            "activation": "sigmoid",
+            "dtype": "float32",
+        }
         modules = [RandomFeatures(self.hidden_units, seed=seed, **options) for seed in seeds]
         return [Standardization(dtype="float32")], modules
 

@@ -29,6 +29,8 @@ class LayerwiseModel(keras.Model):
     # The names of a subclass's constructor arguments.
     _options: tuple[str, ...] = ()
     score_folds: int | None = None
+    input_shape: tuple
+    stack: Stack
 
     def __init__(self, num_classes: int, features: Any, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
@@ -58,7 +60,8 @@ class LayerwiseModel(keras.Model):
         return SVMLoss(squared=True)
 
     def build(self, input_shape: tuple) -> None:
-        self.input_shape = shape = (None, *input_shape[1:])
+        shape: tuple = (None, *input_shape[1:])
+        self.input_shape = shape
         if self.features is not None:
             if not self.features.built:
                 self.features.build(shape)
@@ -199,7 +202,7 @@ class LayerwiseModel(keras.Model):
         )
 
     def _choose_plan(self, rows: Rows) -> Plan:
-        plan, open_settings = self._first_plan(np.count_nonzero(rows.weights), self._width)
+        plan, open_settings = self._first_plan(int((rows.weights > 0).sum()), self._width)
         if not open_settings:
             return plan
         folds = self._folds(rows)

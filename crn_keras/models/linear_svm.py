@@ -49,7 +49,7 @@ class SVMLayerwiseModel(LayerwiseModel):
         )
 
     def get_config(self) -> dict[str, Any]:
-        solver = {
+        solver: dict[str, Any] = {
             "loss": self.svm_loss,
             "tolerance": self.tolerance,
             "max_iterations": self.max_iterations,
@@ -98,7 +98,12 @@ class LinearSVM(SVMLayerwiseModel):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        solver = {"C": C, "loss": loss, "tolerance": tolerance, "max_iterations": max_iterations}
+        solver: dict[str, Any] = {
+            "C": C,
+            "loss": loss,
+            "tolerance": tolerance,
+            "max_iterations": max_iterations,
+        }
         super().__init__(num_classes, features, seed, **solver, **kwargs)
 
     @property

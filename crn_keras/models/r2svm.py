@@ -81,7 +81,12 @@ class R2SVM(SVMLayerwiseModel):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        solver = {"C": C, "loss": loss, "tolerance": tolerance, "max_iterations": max_iterations}
+        solver: dict[str, Any] = {
+            "C": C,
+            "loss": loss,
+            "tolerance": tolerance,
+            "max_iterations": max_iterations,
+        }
         super().__init__(num_classes, features, seed, **solver, **kwargs)
         self.depth = None if depth is None else _arguments.integer("depth", depth)
         self.beta = _arguments.positive("beta", beta)
@@ -110,7 +115,7 @@ class R2SVM(SVMLayerwiseModel):
         return plan, [name for name, value in settled.items() if not value]
 
     def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
-        seeds = np.random.default_rng(self.seed).integers(2**31, size=plan["depth"]).tolist()
+        seeds = _arguments.seeds_from(self.seed, plan["depth"])
         front: list[keras.Layer] = []
         if self.recipe == "default":
             front.append(Standardization(dtype="float32"))
@@ -118,7 +123,7 @@ class R2SVM(SVMLayerwiseModel):
             front.append(
                 RandomFeatures(plan["width"], plan["gain"], seed=seeds[0], dtype="float32")
             )
-        options = {
+        options: dict[str, Any] = {
             "mixing": self.mixing,
             "largest_shift": _LARGEST_SHIFT if self.recipe == "default" else None,
             "dtype": "float32",

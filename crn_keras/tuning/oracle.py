@@ -124,5 +124,5 @@ class FunctionTuner(BaseTuner):
             return {self.oracle.objective.name: float("nan")}
 
     def on_trial_end(self, trial: Any) -> None:
-        trial.message = vars(self).pop("_failure", None)
+        trial.message = self.__dict__.pop("_failure", None)
         super().on_trial_end(trial)

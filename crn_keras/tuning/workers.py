@@ -39,7 +39,8 @@ def run_workers(oracle: JournalOracle, command: Sequence[str], count: int) -> No
         "KERASTUNER_ORACLE_PORT": str(port),
         "no_grpc_proxy": _LOOPBACK,
     }
-    waiting, running = [f"worker{number}" for number in range(3 * count)], {}
+    waiting = [f"worker{number}" for number in range(3 * count)]
+    running: dict[str, subprocess.Popen] = {}
     server.start()
     try:
         vacancies = count

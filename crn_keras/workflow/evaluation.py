@@ -43,7 +43,7 @@ def predict_features(model: Predictor, batches: Iterable[np.ndarray]) -> Iterato
         ).all(axis=1)
         scores = np.where(valid[:, None], scores, 0)
         probability = scipy.special.softmax(scores * model.sharpness, axis=1).max(axis=1)
-        radius = rule and rule.radii(features, scores)
+        radius = rule.radii(features, scores) if rule else None
         yield Predictions(np.where(valid, scores.argmax(axis=1), -1), probability * valid, radius)
 
 

@@ -12,6 +12,7 @@ from crn_keras._sources import uniform_sample
 from crn_keras.certification import certify
 from crn_keras.numerics.calibration import fit_sharpness
 from crn_keras.numerics.neighbours import class_gap
+from crn_keras.numerics.relevance import column_relevance
 from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
 from crn_keras.workflow.crn_schedules import MANY_ROWS, ROUNDS, schedules_for
 from crn_keras.workflow.progress import Progress
@@ -172,22 +173,34 @@ class LayerwiseFitter(Fitter):
 
 
 class CRNFitter(Fitter):
-    """Its choices are `Schedule`s as dicts.
-
-    Attributes:
-        gap: The data's `class_gap`, which radii are measured against.
-    """
+    """Its choices are `Schedule`s as dicts."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.gap = class_gap(*uniform_sample([(self.x, self.labels)], 8192, 2**22)[0]) or 1.0
+        self._sample = uniform_sample([(self.x, self.labels)], 8192, 2**22)[0]
         self._models: dict[tuple, models.CRN] = {}
+        self._relevance: dict[int | None, np.ndarray] = {}
+
+    def gap_at(self, emphasis: float) -> float:
+        """Return the class gap of the weighted features, which radii are measured against."""
+        return class_gap(self._sample[0] * self._weights(emphasis, None), self._sample[1]) or 1.0
+
+    def _rows(self, fold: int | None) -> Any:
+        return slice(None) if fold is None else ~self.masks[fold]
+
+    def _weights(self, emphasis: float, fold: int | None) -> Any:
+        """Return the columns' weights, learned without the fold's rows."""
+        if emphasis and fold not in self._relevance:
+            rows = self._rows(fold)
+            self._relevance[fold] = column_relevance(
+                self.x[rows], self.labels[rows], self.settings.seed
+            )
+        return self._relevance[fold] ** emphasis if emphasis else 1.0
 
     def choose(self) -> tuple[Choice, Validation | None]:
-        schedules = schedules_for(
-            len(self.x), self.x[0].size, self.num_classes, self.gap, self.settings
-        )
-        best, to_beat = (schedules[0]._asdict(), None), -np.inf
+        schedules = schedules_for(self.x, self.num_classes, self.gap_at, self.settings)
+        best: tuple[Choice, Validation | None] = schedules[0]._asdict(), None
+        to_beat = -np.inf
         for schedule in schedules if self.masks else []:
             found = self.validate(schedule._asdict())
             rows, errors = (
@@ -222,10 +235,10 @@ class CRNFitter(Fitter):
                 Progress("Training" if len(self.x) > MANY_ROWS else "Validating", self.verbose)
             )
         scores, radii = [], []
-        for held in self.masks:
-            self._train(choice, ~held, watching if held is first else [])
+        for fold, held in enumerate(self.masks):
+            self._train(choice, fold, [] if fold else watching)
             scores.append(np.asarray(model(self.x[held])))
-            radii.append(certify(model, self.x[held]).radius if with_radii else [])
+            radii.append(certify(model, self.x[held]).radius if with_radii else np.zeros(0))
         labels = self._held_out_labels(self.masks)
         return Validation(
             model,
@@ -236,7 +249,7 @@ class CRNFitter(Fitter):
         )
 
     def train(self, choice: Choice) -> keras.Model:
-        return self._train(choice, slice(None), [Progress("Training", self.verbose)])
+        return self._train(choice, None, [Progress("Training", self.verbose)])
 
     def _model_for(self, choice: Choice) -> models.CRN:
         """Return a model of the choice's shape. The last few are kept, compiled."""
@@ -248,9 +261,11 @@ class CRNFitter(Fitter):
         self._models = dict([*self._models.items(), (key, model)][-3:])
         return model
 
-    def _train(self, choice: Choice, rows: Any, callbacks: Sequence) -> models.CRN:
-        model = self._model_for(choice)
-        model.restart(choice["radius"], choice["learning_rate"])
+    def _train(self, choice: Choice, fold: int | None, callbacks: Sequence) -> models.CRN:
+        model, rows = self._model_for(choice), self._rows(fold)
+        model.restart(
+            choice["radius"], choice["learning_rate"], self._weights(choice["emphasis"], fold)
+        )
         # Each epoch ends in a projection, so a fit that nobody watches has just one.
         rounds = (self.settings.epochs or ROUNDS) if callbacks else 1
         options = {

@@ -69,12 +69,14 @@ def confusion_matrix(
     axes.set(xlabel="Predicted class", ylabel="True class")
     if size <= _MOST_NAMED_CLASSES:
         names = [name if len(name) <= 20 else name[:19] + "…" for name in class_names]
-        slanted = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
+        slanted: dict[str, Any] = (
+            {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
+        )
         axes.set_xticks(range(size), names, parse_math=False, **slanted)
         axes.set_yticks(range(size), names, parse_math=False)
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
-            style = {
+            style: dict[str, Any] = {
                 "ha": "center",
                 "va": "center",
                 "fontsize": 7 if size > 12 else 9,
@@ -136,7 +138,16 @@ def decision_boundary(
             axes.contour(
                 first, second, lead.reshape(first.shape), [0], colors=[_BLUE], linewidths=1
             )
-    axes.scatter(*points.T, c=np.asarray(y) % 10, cmap="tab10", vmin=0, vmax=9, s=10, linewidths=0)
+    axes.scatter(
+        points[:, 0],
+        points[:, 1],
+        c=np.asarray(y) % 10,
+        cmap="tab10",
+        vmin=0,
+        vmax=9,
+        s=10,
+        linewidths=0,
+    )
     axes.set_aspect("equal")
     return figure
 
@@ -150,7 +161,7 @@ def parameter_effects(trials: Sequence[Mapping[str, Any]], objective: str) -> Fi
     for name, axes in zip(names, panels, strict=False):
         values = [trial["values"][name] for trial in trials]
         axes.scatter(values[::-1], scores[::-1], c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=18)
-        if isinstance(values[0], float) and max(values) > 10 * min(values):
+        if isinstance(values[0], float) and max(values) > 10 * min(values) > 0:
             axes.set_xscale("log")
         axes.set_xlabel(name.replace("_", " "))
         axes.spines[["top", "right"]].set_visible(False)
@@ -169,7 +180,7 @@ def trade_off(trials: Sequence[Mapping[str, Any]], radius: float) -> Figure:
     front = ordered[ordered[:, 1] >= np.maximum.accumulate(ordered[:, 1])]
     figure, axes = _canvas()
     axes.plot(*front.T, color="#999999", linewidth=1, zorder=0)
-    axes.scatter(*points[::-1].T, c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=22)
+    axes.scatter(points[::-1, 0], points[::-1, 1], c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=22)
     axes.set(xlabel="Clean accuracy", ylabel=f"Certified accuracy at radius {radius:.3g}")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

@@ -70,9 +70,12 @@ def render(
     if predictions.radius is not None:
         rows = np.random.default_rng(0).permutation(len(truth))[:_ATTACKED_ROWS]
         radius, right = predictions.radius[rows], (predictions.class_id == truth)[rows]
-        distance = minimum_norm_attack(
-            model.classifier, features[rows], steps=10, rivals=2
-        ).distance
+        effort: dict[str, Any] = {
+            "steps": 10,
+            "rivals": 2,
+            "movable": model.encoder.movable_features(),
+        }
+        distance = minimum_norm_attack(model.classifier, features[rows], **effort).distance
         figures["certified"] = plots.certified_accuracy(right, radius, model.radius_unit, distance)
         attack = {"rows": len(rows), "tightness": np.median(radius / np.maximum(distance, 1e-300))}
 

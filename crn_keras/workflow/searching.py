@@ -21,7 +21,7 @@ from crn_keras.tuning.journal import Journal
 from crn_keras.tuning.oracle import FunctionTuner, JournalOracle, best_trial
 from crn_keras.tuning.workers import run_workers
 from crn_keras.workflow import training
-from crn_keras.workflow.crn_schedules import in_whole_rounds
+from crn_keras.workflow.crn_schedules import has_columns, in_whole_rounds
 from crn_keras.workflow.fitting import Choice, Fitted, fitter_for
 from crn_keras.workflow.settings import Search, Settings
 
@@ -93,7 +93,7 @@ class _Trials:
 
     def search(self, path: Path, deadline: float) -> Fitted:
         fitter = self.fitter
-        digest = hashlib.sha256(np.ascontiguousarray(fitter.x))
+        digest = hashlib.sha256(np.ascontiguousarray(fitter.x).data)
         digest.update(f"{fitter.x.shape} {fitter.labels.tolist()}".encode())
         space = {
             **dataclasses.asdict(self.settings),
@@ -152,7 +152,9 @@ class _Trials:
         if self.is_crn:
             first, *later = known["hidden_units"]
             known.update(depth=1 + len(later), first_units=first, later_units=(later or [first])[0])
-            known["radius_share"] = float(f"{known['radius'] / self.fitter.gap:.3g}")
+            known["radius_share"] = round(
+                known["radius"] / self.fitter.gap_at(known["emphasis"]), 2
+            )
         return hp, {
             name: default if known.get(name) is None else known[name]
             for name, default in hp.values.items()
@@ -164,6 +166,8 @@ class _Trials:
             hp.Choice("width", widths)
             return spaces.r2svm_options(hp, [*self.fixed, "depth"])
         options = spaces.crn_options(hp, "radius", self.fixed)
+        if has_columns(self.fitter.x):
+            options["emphasis"] = hp.Choice("emphasis", [0.0, 0.25, 0.5, 0.75, 1.0])
         if not self.settings.epochs:
             steps = self.default["steps"]
             options["steps"] = in_whole_rounds(
@@ -178,7 +182,8 @@ class _Trials:
         hp.values = dict(values)
         options = self._options(hp)
         if "radius_share" in options:
-            options["radius"] = float(f"{options.pop('radius_share') * self.fitter.gap:.3g}")
+            gap = self.fitter.gap_at(options.get("emphasis", 0.0))
+            options["radius"] = float(f"{options.pop('radius_share') * gap:.3g}")
         return {**self.default, **options}
 
     def _radius(self) -> float | None:

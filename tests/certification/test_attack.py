@@ -1,10 +1,13 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import blobs
 
 from crn_keras import certify
 from crn_keras.certification import minimum_norm_attack
+from crn_keras.data import encoder_for
+from crn_keras.models import Predictor
 
 X, _ = blobs()
 
@@ -31,3 +34,13 @@ def test_a_constant_model_has_no_boundary():
     model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(2, kernel_initializer="zeros")])
     model.layers[0].bias.assign([1.0, 0.0])
     assert np.isinf(minimum_norm_attack(model, X).distance).all()
+
+
+def test_the_categories_of_a_table_stay_fixed():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.resize(["p", "q"], len(X))})
+    model = Predictor(
+        encoder_for(table), keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]), "ny"
+    )
+    found = minimum_norm_attack(model, table)
+    np.testing.assert_array_equal(found.example[:, 2:], model.encoder.features(table)[:, 2:])
+    assert np.isfinite(found.distance).all()

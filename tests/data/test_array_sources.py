@@ -40,7 +40,7 @@ def test_bad_npz(arrays, message, tmp_path):
 
 def test_libsvm_keeps_labels_as_typed_and_the_training_width(tmp_path):
     (tmp_path / "train").write_text("+1 1:0.5 3:2 # note\n\n-1 2:1\n")
-    (tmp_path / "later").write_text("-1 2:7\n")
+    (tmp_path / "later").write_bytes(b"\r-1 2:7\r")
     splits = data.load(tmp_path / "train")
     assert splits.train.labels.tolist() == ["+1", "-1"]
     assert splits.train.x.tolist() == [[0.5, 0, 2], [0, 1, 0]]

@@ -40,7 +40,11 @@ def test_a_crn_trials_score_is_that_of_the_model_returned(name, tmp_path):
         assert trial.score == measured[hypermodel.objective.name.removeprefix("val_")]
         # The metric's allowance for rounding is the wider one, which can cost it a row.
         certificate = certify(model, VALIDATION[0])
-        assert -1e-6 < certificate.accuracy(VALIDATION[1], 0.3 if certified else None) - trial.score < 0.004
+        assert (
+            -1e-6
+            < certificate.accuracy(VALIDATION[1], 0.3 if certified else None) - trial.score
+            < 0.004
+        )
 
 
 @each_tuner

@@ -4,7 +4,8 @@ import pytest
 from helpers import blobs
 from sklearn.datasets import make_moons
 
-from crn_keras import workflow
+from crn_keras import certify, workflow
+from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples, Splits
 from crn_keras.workflow import plots
 from crn_keras.workflow.training import hold_out
@@ -23,6 +24,16 @@ def test_probabilities_are_calibrated_on_overlapping_classes(model):
     metrics = workflow.evaluate(workflow.fit_predictor(train, settings), test)
     assert 0.5 < metrics["accuracy"] < 0.9
     assert metrics["calibration_error"] < 0.05
+
+
+def test_columns_of_noise_cost_little_and_certificates_still_hold():
+    def noisy_moons(rows, seed):
+        x, y = make_moons(rows, noise=0.1, random_state=seed)
+        return examples(np.hstack([x, np.random.default_rng(seed).standard_normal((rows, 30))]), y)
+
+    model, test = workflow.fit_predictor(noisy_moons(600, 0)), noisy_moons(1000, 1)
+    assert workflow.evaluate(model, test)["accuracy"] > 0.93
+    assert (certify(model, test.x).radius <= minimum_norm_attack(model, test.x).distance).all()
 
 
 def test_test_rows_do_not_shape_the_model(tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from crn_keras._backend import Tensor, serializable
 from crn_keras.certification.certificates import INPUT_UNIT
@@ -26,8 +27,8 @@ class ArrayEncoder(Encoder):
         self,
         shape: Sequence[int],
         *,
-        shift: float | Sequence[float] = 0.0,
-        divisor: float | Sequence[float] = 1.0,
+        shift: ArrayLike = 0.0,
+        divisor: ArrayLike = 1.0,
         radius_unit: str = INPUT_UNIT,
         **kwargs: Any,
     ) -> None:

@@ -68,6 +68,10 @@ class Encoder(keras.layers.Layer):
     def features(self, x: Any) -> np.ndarray:
         return np.concatenate(list(self.feature_batches(x)))
 
+    def movable_features(self) -> np.ndarray:
+        """Return 1 for the features that the radius is about, and 0 for those held fixed."""
+        return np.ones(1)
+
     def column_scales(self) -> dict[str, float]:
         """Return, for each numeric column, what a radius of 1 is in the column's own unit."""
         return {}

@@ -38,7 +38,7 @@ class ImageEncoder(Encoder):
         self,
         shape: tuple[int, int, int],
         backbone: str | None = None,
-        network: keras.Model | None = None,
+        network: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -162,8 +162,8 @@ class ImageEncoder(Encoder):
         import tensorflow as tf
 
         if "_decode" not in vars(self):
-            vars(self)["_decode"] = compiled(self._pixels)
-        pixels, readable = vars(self)["_decode"](tf.convert_to_tensor(contents))
+            self.__dict__["_decode"] = compiled(self._pixels)
+        pixels, readable = self.__dict__["_decode"](tf.convert_to_tensor(contents))
         if not np.all(readable):
             raise ValueError(f"Cannot decode {_describe(batch[np.argmin(readable)])}.")
         return pixels

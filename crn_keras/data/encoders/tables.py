@@ -38,7 +38,7 @@ class TableEncoder(Encoder):
     ) -> None:
         super().__init__(**kwargs)
         # Kept from Keras's tracking, which would rebuild every tuple.
-        vars(self).update(
+        self.__dict__.update(
             numeric=[Numeric(*column) for column in numeric],
             categorical=[Categorical(*column) for column in categorical],
             notes=dict(notes),
@@ -80,10 +80,7 @@ class TableEncoder(Encoder):
 
     def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
         spread = np.linspace(0, 1, rows)
-        made_up = {
-            c.name: np.float32([f"{v:.4g}" for v in c.mean + c.deviation * spread])
-            for c in self.numeric
-        }
+        made_up = {c.name: (c.mean + c.deviation * spread).astype(np.float32) for c in self.numeric}
         return made_up | {
             c.name: np.resize(np.array(c.values[::-1], object), rows) for c in self.categorical
         }
@@ -98,6 +95,12 @@ class TableEncoder(Encoder):
             if kind
         }
 
+    def movable_features(self) -> np.ndarray:
+        fixed = sum(c.flag_missing for c in self.numeric) + sum(
+            len(c.values) for c in self.categorical
+        )
+        return np.repeat([1, 0], [len(self.numeric), fixed])
+
     def column_scales(self) -> dict[str, float]:
         return {column.name: column.deviation for column in self.numeric}
 
@@ -107,9 +110,8 @@ class TableEncoder(Encoder):
         parts = []
         if self.numeric:
             numbers = tf.convert_to_tensor(inputs["numbers"], tf.float32)
-            mean, deviation, median = np.float32(
-                [(c.mean, c.deviation, c.median) for c in self.numeric]
-            ).T
+            moments = [(column.mean, column.deviation, column.median) for column in self.numeric]
+            mean, deviation, median = np.array(moments, np.float32).T
             missing = tf.math.is_nan(numbers)
             parts.append((tf.where(missing, median, numbers) - mean) / deviation)
             if flagged := [i for i, column in enumerate(self.numeric) if column.flag_missing]:

@@ -105,7 +105,8 @@ def _standardise_into(
     matrix: np.ndarray, blocks: Iterable[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill `matrix` with standardised columns and ones; return the means and the scales."""
-    origin, start = None, 0
+    origin: Any = None
+    start = 0
     sums, squares = np.zeros((2, matrix.shape[1] - 1))
     for block in blocks:
         if origin is None:
