@@ -56,10 +56,10 @@ def with_peak_memory(function):
 def stack(folder):
     R2SVM(2, depth=2, C=C, recipe="paper").fit(np.eye(4), np.arange(4) % 2, verbose=0)
     start_up = psutil.Process().memory_info().rss
-    x, y, x_test, y_test = load_patch_features(folder)
+    x, y = load_patch_features(folder)[:2]
     model = R2SVM(10, depth=DEPTH, beta=BETA, C=C, recipe="paper", seed=0)
     peak, (ours, _) = with_peak_memory(lambda: timed(model.fit, x, y, verbose=0))
-    print(f"Ours: {ours:.1f} s, {accuracy(model, x_test, y_test)}% right")
+    print(f"Ours: {ours:.1f} s, {accuracy(model, *load_patch_features(folder)[2:])}% right")
     print(
         f"Peak memory above start-up, data included: {(peak - start_up) / x.nbytes:.2f} x the data",
         flush=True,

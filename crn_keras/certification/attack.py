@@ -13,7 +13,9 @@ from crn_keras.certification.certificates import certified_part, feature_batches
 from crn_keras.certification.radius_rule import linear_scores
 
 _OVERSHOOT = 1.02
-_BISECTIONS = 8
+# A search that has only crept towards the boundary is pushed over it at the end.
+_LAST_OVERSHOOTS = (1.1, 1.5, 3.0, 1.0)
+_BISECTIONS = 12
 
 
 class Attack(NamedTuple):
@@ -78,11 +80,11 @@ class _Search:
         best, best_distance = origin, ops.full((len(rows), 1), np.inf)
         for rank in range(1, hot.shape[1]):
             point, direction = origin, ops.convert_to_tensor(hot[:, 0] - hot[:, rank])
-            for step in range(self.steps + 1):
+            for step, overshoot in enumerate([_OVERSHOOT] * self.steps + [*_LAST_OVERSHOOTS]):
                 # Shorter moves damp the zigzag between the linear pieces of the boundary.
-                pace = ops.convert_to_tensor(1 / (1 + step / 4), "float32")
+                stride = ops.convert_to_tensor([1 / (1 + step / 4), overshoot], "float32")
                 point, best, best_distance = self.advance(
-                    origin, label, direction, point, pace, best, best_distance
+                    origin, label, direction, point, stride, best, best_distance
                 )
         example = ops.convert_to_numpy(self._bisect(origin, label, best))
         distance = np.linalg.norm(example.astype(np.float64) - np.asarray(origin), axis=1)
@@ -99,7 +101,7 @@ class _Search:
         label: Tensor,
         direction: Tensor,
         point: Tensor,
-        pace: Tensor,
+        stride: Tensor,
         best: Tensor,
         best_distance: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -112,17 +114,18 @@ class _Search:
         largest = ops.maximum(ops.max(ops.abs(gradient), axis=1, keepdims=True), 1e-30)
         gradient, lead = gradient / largest, _dot(scores, direction) / largest
         # Fall back towards the row, then step along the normal to just past the boundary.
+        pace, overshoot = stride[0], stride[1]
         kept = (1.0 - pace) * offset
         lead = lead + _dot(gradient, kept - offset)
         moved = kept - gradient * ops.divide_no_nan(lead, _dot(gradient, gradient))
         return (
-            origin + _OVERSHOOT * moved,
+            origin + overshoot * moved,
             ops.where(better, point, best),
             ops.where(better, distance, best_distance),
         )
 
     def _bisect(self, origin: Tensor, label: Tensor, outside: Tensor) -> Tensor:
-        inside = origin + 0.9 * (outside - origin)
+        inside = origin
         for _ in range(_BISECTIONS):
             middle = (inside + outside) / 2
             flipped = ops.expand_dims(self.labels(middle) != label, 1)

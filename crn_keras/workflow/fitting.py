@@ -153,7 +153,8 @@ class LayerwiseFitter(Fitter):
             histories.append(
                 model.fit(self.x[~held], self.labels[~held], callbacks=callbacks, **options).history
             )
-            scores.append(np.asarray(model(validation_data[0])))
+            blocks = np.array_split(validation_data[0], 1 + len(validation_data[0]) // 256)
+            scores.append(np.concatenate([model(block) for block in blocks]))
         sizes = list(map(len, scores))
         curves = {
             key: np.average([h[key] for h in histories], 0, sizes).tolist()

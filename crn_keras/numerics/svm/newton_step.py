@@ -105,7 +105,7 @@ class NewtonSteps:
             ]
         roots = np.sqrt(weights[rows] / share)
         hessian = np.zeros((x.shape[1],) * 2, x.dtype)
-        for block in row_blocks(len(rows), x.shape[1], 2**21):
+        for block in row_blocks(len(rows), x.shape[1], max(2**19, hessian.size)):
             scaled = x[rows[block]]
             scaled *= roots[block, None]
             hessian += scaled.T @ scaled
