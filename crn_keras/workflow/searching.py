@@ -1,5 +1,6 @@
 """`crn tune`: a search in place of the default choice, inside an ordinary run."""
 
+import contextlib
 import dataclasses
 import gc
 import hashlib
@@ -10,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,17 @@ def tune(
         return trials.search(folder.with_name(f"{folder.name}.search.json"), deadline)
 
     return training.train(source, out, settings=settings, fit=fit, **options)
+
+
+@contextlib.contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Keep the garbage collector from walking all of TensorFlow's modules after every trial."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 class _Trials:
@@ -114,7 +127,7 @@ class _Trials:
             self.objective, hp, first, journal, budget, deadline, self.settings.seed
         )
         verbose, fitter.verbose = fitter.verbose, False
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, _quick_collections():
             tuner = FunctionTuner(oracle, self.evaluate, scratch)
             if self.plan.workers == 1:
                 tuner.search()

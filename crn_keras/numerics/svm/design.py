@@ -92,7 +92,10 @@ class Design:
 
     def scores(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         """Return `x @ weights + intercepts` for the rows, given the weights of a solve."""
-        return self.matrix @ self.to_coordinates(weights, intercepts).T.astype(self.matrix.dtype)
+        # In this order the BLAS touches tens of megabytes less of its buffers.
+        return (
+            self.to_coordinates(weights, intercepts).astype(self.matrix.dtype) @ self.matrix.T
+        ).T
 
     def widen_precision(self) -> bool:
         """Switch to float64. Return whether that changed anything."""

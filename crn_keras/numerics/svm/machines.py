@@ -13,6 +13,7 @@ from crn_keras.numerics.svm.newton_step import NewtonSteps, ratio, row_dots
 
 _NARROWING = 0.4
 _NARROWEST = 1e-3
+_WORTH_A_COPY = 4096
 
 
 class Machines:
@@ -103,9 +104,10 @@ class Machines:
 
     def step(self) -> None:
         x, curvature = self.design.matrix, self._curvature
-        on_margin = np.flatnonzero(curvature.any(axis=0))
-        if len(on_margin) < 0.5 * len(x):
-            x, curvature = x[on_margin], curvature[:, on_margin]
+        if x.size > _WORTH_A_COPY:
+            on_margin = np.flatnonzero(curvature.any(axis=0))
+            if len(on_margin) < 0.5 * len(x):
+                x, curvature = x[on_margin], curvature[:, on_margin]
         direction = self._steps.solve(x, curvature, self._gradient, self.ids)
         if self.hinge:
             # A machine with no row on the margin has no curvature in its intercept.
