@@ -77,10 +77,14 @@ class Selection:
             # Deep layers differ mostly by the luck of their projections, so they are averaged.
             level = float(np.mean(curve[-(1 + depth // 4) :]))
             if level > best + _WORTHWHILE:
-                best, best_depth = level, depth
+                best, best_depth = level + (self._luck(score) if depth == 1 else 0), depth
             elif depth >= best_depth + max(_PATIENCE, best_depth // 2):
                 break
         return best_depth
+
+    def _luck(self, score: float) -> float:
+        """Return the lead over the first layer that chance and the search so far can explain."""
+        return 0.75 * np.sqrt((1 - score) / np.sum(self.masks))
 
     def _curve(self, plan: Plan) -> Iterator[float]:
         """Yield the held-out score at each depth, growing one stack for each fold side by side."""

@@ -138,7 +138,10 @@ class LayerwiseFitter(Fitter):
         validation = self._validate(given, self.masks[:1]) if self.masks else None
         model = validation.model if validation else self.train(given)
         choice = {name: value for name, value in model.plan.items() if name in model.get_config()}
-        return choice | ({"gain": None} if choice.get("width") == 0 else {}), validation
+        if choice.get("width") == 0:
+            choice["gain"] = None
+        # One fold of a small set is too little to calibrate on.
+        return choice, self.validate(choice) if len(self.masks) > 1 else validation
 
     def validate(self, choice: Choice) -> Validation:
         """Its curves are means over the folds, so they score every depth up to the choice's."""
