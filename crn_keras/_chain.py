@@ -1,10 +1,11 @@
 """A model seen as the sequence of layers that its input passes through."""
 
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+
+from crn_keras._callers import calling_object
 
 _TRAINER_METHODS = ("compute_loss", "compute_metrics", "get_metrics_result", "reset_metrics")
 
@@ -69,7 +70,8 @@ class WatchesModel:
         self.__dict__.update(_named=lambda: model, _last_caller=lambda: None)
 
     def watched_layers(self) -> list[keras.Layer]:
-        model = self.__dict__["_named"]() or _calling_model() or self.__dict__["_last_caller"]()
+        caller = calling_object(keras.Model, _TRAINER_METHODS)
+        model = self.__dict__["_named"]() or caller or self.__dict__["_last_caller"]()
         if model is None:
             raise ValueError(
                 f"`{type(self).__name__}` reads the model's weights. Compile it into a model, or "
@@ -77,12 +79,3 @@ class WatchesModel:
             )
         self.__dict__["_last_caller"] = lambda: model
         return layer_chain(model)
-
-
-def _calling_model() -> keras.Model | None:
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name in _TRAINER_METHODS and isinstance(
-            frame.f_locals.get("self"), keras.Model
-        ):
-            return frame.f_locals["self"]
-    return None

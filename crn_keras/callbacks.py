@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from crn_keras import _arguments
-from crn_keras.constraints import Contraction
+from crn_keras.constraints import Contraction, moving_averages
 from crn_keras.layers import ContractiveDense
 from crn_keras.numerics.clipping import clip_singular_values
 
@@ -109,7 +109,7 @@ class SVDProjection(keras.callbacks.Callback):
             self._project(self._kernels)
             self._steps_behind = 0
         if self._averages_behind:
-            self._project(_moving_averages(self._model.optimizer, self._kernels))
+            self._project(moving_averages(self._model.optimizer, self._kernels))
             self._averages_behind = False
 
     def _project(self, variables: list[keras.Variable]) -> None:
@@ -141,11 +141,3 @@ def _second_train_function(model: keras.Model) -> Callable:
         model.make_train_function(force=True)
         first.deferring_twin, model.train_function = model.train_function, first
     return first.deferring_twin
-
-
-def _moving_averages(optimizer: Any, variables: list[keras.Variable]) -> list[keras.Variable]:
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    if not (optimizer.use_ema and optimizer.built):
-        return []
-    averages = optimizer._model_variables_moving_average
-    return [averages[optimizer._get_variable_index(variable)] for variable in variables]

@@ -90,7 +90,8 @@ class RadiusLoss(_GeometricLoss):
     softened hinge `softness * log(1 + sum_j exp((1 - r_j / radius) / softness))`.
 
     Args:
-        radius: The target, in the units of the model's input.
+        radius: The target, in the units of the model's input. Layers other than `InputScaling` and
+            `Rescaling` are taken to be contractive.
         model: The model whose last layer holds the `w`. Needed only in a loop of your own.
         softness: Width of the hinge's corner, as a share of the radius.
 

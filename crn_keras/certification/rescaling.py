@@ -1,9 +1,13 @@
-"""Proposition 1: every rectifier network has a contractive twin."""
+"""Rescalings that leave the decision boundary where it is."""
+
+import warnings
+from typing import Any
 
 import keras
 import numpy as np
 
 from crn_keras.certification.bounds import as_float64, split_head
+from crn_keras.certification.certificates import training_margin
 from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
 from crn_keras.layers.input_scaling import InputScaling
 from crn_keras.numerics.norms import spectral_norm_bound
@@ -61,6 +65,23 @@ def to_contractive(model: keras.Model) -> keras.Sequential:
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
     return twin
+
+
+def scale_to_unit_margin(model: keras.Model, x: Any, y: Any) -> None:
+    """Scale a two-class head so that the smallest `y f(x)` is 1, as equation 19 asks.
+
+    Warns:
+        UserWarning: The model does not separate the rows, so it has no hard margin.
+    """
+    margin, head = training_margin(model, x, y), split_head(model)[1]
+    if margin.certified == 0:
+        warnings.warn(
+            "Some training rows are misclassified, so there is no hard margin. Train longer, or "
+            "use a soft-margin objective.",
+            stacklevel=3,
+        )
+    elif head.kernel.shape[1] == 1:
+        head.set_weights([weights / margin.functional for weights in head.get_weights()])
 
 
 def _dense_activation(layer: keras.Layer) -> str | None:

@@ -12,6 +12,7 @@ from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
 from crn_keras._sources import is_batched
 from crn_keras.callbacks import SVDProjection, checked_schedule
+from crn_keras.certification.rescaling import scale_to_unit_margin
 from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
 from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.metrics import with_own_accuracy
@@ -126,16 +127,10 @@ class CRN(keras.Model):
             self.C = _arguments.positive("C", chosen("C", C))
         if self.contractive:
             self.projection = checked_schedule(chosen("projection", projection))
-        _arguments.unused("C", C, self.C is None, f"objective={self.objective!r}")
-        _arguments.unused(
-            "radius", radius, self.objective != "radius", f"objective={self.objective!r}"
-        )
-        _arguments.unused(
-            "radius_share",
-            radius_share,
-            self.objective != "radius",
-            f"objective={self.objective!r}",
-        )
+        objective = f"objective={self.objective!r}"
+        _arguments.unused("C", C, self.C is None, objective)
+        for name, value in (("radius", radius), ("radius_share", radius_share)):
+            _arguments.unused(name, value, self.objective != "radius", objective)
         _arguments.unused("projection", projection, not self.contractive, "contractive=False")
 
         # Rounding raw inputs to half precision would come before their centring.
@@ -214,19 +209,18 @@ class CRN(keras.Model):
         Raises:
             ValueError: A feature is not finite or a label is out of range. No weight has changed.
         """
-        first_rows = None
+        arrays: tuple = ()
         if is_batched(x):
             for name, value in (("y", y), ("sample_weight", sample_weight)):
                 _arguments.unused(name, value, True, "a dataset, which holds its own")
             _arguments.unused("validation_split", validation_split or None, True, "a dataset")
             found, x = survey(x, None, self.num_classes, steps_per_epoch)
         else:
-            arrays: tuple = (checked_rows(x, y, self.num_classes)[0], np.asarray(y))
+            arrays = (checked_rows(x, y, self.num_classes)[0], np.asarray(y))
             if sample_weight is not None:
                 arrays += (_batches.checked_weights(sample_weight, len(arrays[0])),)
             if validation_split and validation_data is None:
                 arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
-            first_rows = [array[:1] for array in arrays[:2]]
             found, _ = survey(arrays[0], arrays[1], self.num_classes, None)
             batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
             order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
@@ -237,8 +231,8 @@ class CRN(keras.Model):
             table = _batches.class_weight_table(class_weight, self.num_classes)
             x, class_weight = _batches.with_class_weights(x, table), None
         self._adapt(found)
-        if first_rows and not self.optimizer.built:
-            self._make_state(*first_rows)
+        if arrays and not self.optimizer.built:
+            self._make_state(arrays[0][:1], arrays[1][:1])
 
         callbacks = keras.tree.flatten(callbacks or [])
         callbacks = [*self._own_callbacks(callbacks, found.batches), *callbacks]
@@ -249,7 +243,7 @@ class CRN(keras.Model):
         ):
             self.steps_per_execution = _batches.STEPS_A_CALL
         try:
-            return super().fit(
+            history = super().fit(
                 x,
                 epochs=epochs,
                 verbose=verbose,
@@ -268,6 +262,9 @@ class CRN(keras.Model):
             raise
         finally:
             self.steps_per_execution = compiled_steps
+        if arrays and self.objective == "hard_margin":
+            scale_to_unit_margin(self, arrays[0], arrays[1])
+        return history
 
     def _adapt(self, found: Survey) -> None:
         if not self.built:

@@ -25,10 +25,11 @@ def test_starts_contractive_whatever_the_initializer():
     assert largest_hidden_norm(network(kernel_initializer="ones")) <= 1 + 1e-5
 
 
-def test_stays_contractive_with_no_callback():
+@pytest.mark.parametrize("use_ema", [False, True])
+def test_stays_contractive_with_no_callback(use_ema):
     model = network()
-    model.compile(keras.optimizers.Adam(0.1), SVMLoss())
-    model.fit(*blobs(), verbose=0)
+    model.compile(keras.optimizers.Adam(0.1, use_ema=use_ema, ema_momentum=0.5), SVMLoss())
+    model.fit(*blobs(spread=0.3), verbose=0)
     assert largest_hidden_norm(model) <= 1 + 1e-5
 
 

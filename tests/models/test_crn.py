@@ -40,8 +40,16 @@ def test_baselines_are_unconstrained(recipe):
     assert lipschitz_bound(model) > 1.02
 
 
-def test_hard_margin_separates_the_training_set():
-    assert training_margin(fitted(epochs=40, objective="hard_margin"), X, Y).certified > 0.5
+def test_hard_margin_ends_with_the_constraints_of_equation_19():
+    x, y = blobs(classes=2)
+    margin = training_margin(fitted(x, y, epochs=40, num_classes=2, objective="hard_margin"), x, y)
+    assert margin.functional == pytest.approx(1, rel=1e-4)
+    assert 0.5 < margin.certified == pytest.approx(margin.svm_bound, rel=1e-3)
+
+
+def test_hard_margin_says_when_there_is_none():
+    with pytest.warns(UserWarning, match="no hard margin"):
+        fitted(*blobs(spread=0), objective="hard_margin")
 
 
 def test_scale_and_offset_of_the_inputs_do_not_matter():
