@@ -18,8 +18,7 @@ _MOST_NAMED_CLASSES = 30
 
 
 def _canvas(width: float = 6.0, height: float = 3.6) -> tuple[Figure, Axes]:
-    figure = Figure((width, height))
-    figure.subplots_adjust(left=0.12, right=0.97, bottom=0.15, top=0.96)
+    figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -163,6 +162,8 @@ def parameter_effects(trials: Sequence[Mapping[str, Any]], objective: str) -> Fi
         axes.scatter(values[::-1], scores[::-1], c=[_BLUE] * (len(trials) - 1) + [_ORANGE], s=18)
         if isinstance(values[0], float) and max(values) > 10 * min(values) > 0:
             axes.set_xscale("log")
+        elif not isinstance(values[0], str):
+            axes.locator_params("x", nbins=4)
         axes.set_xlabel(name.replace("_", " "))
         axes.spines[["top", "right"]].set_visible(False)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
