@@ -15,7 +15,7 @@ from tables import split
 from crn_keras import data, workflow
 from crn_keras.models import R2SVM
 from crn_keras.tuning import R2SVMHyperModel
-from crn_keras.workflow.fitting import CRNFitter
+from crn_keras.workflow.crn_fitter import CRNFitter
 
 VALUES_OF_C = [10 ** (power / 2) for power in range(-8, 1)]
 

@@ -24,9 +24,11 @@ _MODULES = (
     "models",
     "numerics",
     "optimizers",
+    "reproduce",
     "sklearn",
     "tuning",
     "workflow",
+    "zoo",
 )
 
 wrapt.register_post_import_hook(_saving.announce_classes, "keras")

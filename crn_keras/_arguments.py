@@ -7,9 +7,11 @@ from collections.abc import Collection
 from typing import Any
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: Any, most: float = math.inf) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{name}` must be a positive, finite number. Received: {name}={value!r}")
+    if float(value) > most:
+        raise ValueError(f"`{name}` must be at most {most}. Received: {name}={value!r}")
     return float(value)
 
 

@@ -1,11 +1,13 @@
 """The few things that `keras.ops` cannot say in one way for every backend."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 from keras import ops
+from keras.src.backend.common import stateless_scope
 
 # A tensor of the active backend, a Keras variable or a NumPy array.
 Tensor = Any
@@ -44,7 +46,7 @@ def is_tracing() -> bool:
     """Whether variables are being traced, so that their values cannot be read."""
     if tf := _tensorflow():
         return not tf.executing_eagerly()
-    return bool(keras.src.backend.in_stateless_scope())
+    return bool(stateless_scope.in_stateless_scope())
 
 
 def run_eagerly_if_possible(function: Callable[[], None]) -> None:
@@ -54,6 +56,13 @@ def run_eagerly_if_possible(function: Callable[[], None]) -> None:
             function()
     elif not is_tracing():
         function()
+
+
+def cond(condition: Tensor, if_true: Callable, if_false: Callable) -> Any:
+    """Like `ops.cond`, which on JAX compiles both branches even where the condition is known."""
+    if is_concrete(condition):
+        return if_true() if condition else if_false()
+    return ops.cond(condition, if_true, if_false)
 
 
 def is_on_cpu(tensor: Tensor) -> bool:
@@ -78,16 +87,50 @@ def require(condition: Tensor, message: str, value: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
-    """Keep a GPU from rounding the operands of products to TF32, as TensorFlow does unasked."""
-    tf = _tensorflow()
-    if tf is None or not tf.config.experimental.tensor_float_32_execution_enabled():
-        yield
+    """Keep a GPU from rounding the operands of products to TF32, as it may do unasked."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        with jax.default_matmul_precision("highest"):
+            yield
         return
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    full: Any
+    if tf := _tensorflow():
+        before = tf.config.experimental.tensor_float_32_execution_enabled()
+        choose, full = tf.config.experimental.enable_tensor_float_32_execution, False
+    else:
+        import torch
+
+        before = torch.get_float32_matmul_precision()
+        choose, full = torch.set_float32_matmul_precision, "highest"
+    choose(full)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(True)
+        choose(before)
+
+
+def float64_allowed() -> contextlib.AbstractContextManager:
+    """JAX turns float64 into float32 unless it is told not to."""
+    if keras.backend.backend() != "jax":
+        return contextlib.nullcontext()
+    import jax
+
+    return jax.enable_x64(True)
+
+
+def wide_linalg() -> Any:
+    """Return `eigh` and `svd` that keep float64, which `keras.ops` does only on TensorFlow."""
+    if keras.backend.backend() == "tensorflow":
+        return ops
+    return importlib.import_module(
+        "jax.numpy" if keras.backend.backend() == "jax" else "torch"
+    ).linalg
+
+
+def transposed(matrix: Tensor) -> Tensor:
+    """Like `ops.transpose`, but it too keeps float64."""
+    return ops.transpose(matrix) if _tensorflow() else matrix.T
 
 
 def compiled(function: Callable) -> Callable:

@@ -7,6 +7,16 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Return the user's folder for features and scratch files."""
+    folder = platformdirs.user_cache_path("crn-keras")
+    # The features of private data are private too.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
 
 @contextlib.contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
@@ -28,8 +38,15 @@ def flush_to_disk(folder: Path) -> None:
                 os.fsync(file.fileno())
 
 
-def write_atomically(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write; once it is written, the file takes the place of `path`."""
     with staging_folder(path.parent) as staging:
-        (staging / path.name).write_text(text, encoding="utf-8")
+        yield staging / path.name
         flush_to_disk(staging)
         (staging / path.name).replace(path)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with new_file(path) as staged:
+        staged.write_text(text, encoding="utf-8")

@@ -8,9 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from crn_keras.numerics.blocks import RowStore, as_rows
 
-def as_array(values: Any) -> np.ndarray:
-    return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)
+
+def as_array(values: Any) -> RowStore:
+    """Return an array, or `DiskRows` for one that is memory-mapped."""
+    return ops.convert_to_numpy(values) if ops.is_tensor(values) else as_rows(values)
 
 
 def is_batched(x: Any) -> bool:

@@ -1,5 +1,6 @@
 """The schedule of the projection."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -138,6 +139,9 @@ def _second_train_function(model: keras.Model) -> Callable:
     """Return a train function to trace without the constraint, kept until the next `compile`."""
     first = model.train_function
     if not hasattr(first, "deferring_twin"):
+        # JAX would reuse its trace of an equal method.
+        model.__dict__["train_step"] = functools.partial(model.train_step)
         model.make_train_function(force=True)
+        del model.__dict__["train_step"]
         first.deferring_twin, model.train_function = model.train_function, first
     return first.deferring_twin

@@ -94,6 +94,9 @@ class RadiusLoss(_GeometricLoss):
             `Rescaling` are taken to be contractive.
         model: The model whose last layer holds the `w`. Needed only in a loop of your own.
         softness: Width of the hinge's corner, as a share of the radius.
+        saturation: If given, a row's loss `l` becomes `saturation * log(1 + l / saturation)`.
+            Rows far from being certified then pull less, which certifies more of the others and
+            costs clean accuracy.
 
     Example:
 
@@ -103,16 +106,25 @@ class RadiusLoss(_GeometricLoss):
     """
 
     def __init__(
-        self, radius: float, *, model: Any = None, softness: float = 0.25, **kwargs: Any
+        self,
+        radius: float,
+        *,
+        model: Any = None,
+        softness: float = 0.25,
+        saturation: float | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(model, **kwargs)
         self._radius = keras.Variable(1.0, dtype="float32", trainable=False, name="radius")
         self.radius = radius
+        self.saturation = (
+            None if saturation is None else _arguments.positive("saturation", saturation)
+        )
         self.softness = _arguments.positive("softness", softness)
 
     @property
     def radius(self) -> float:
-        """The target. Setting it takes effect at once, with no need to compile again."""
+        """The target. Setting it takes effect at once; on JAX, at the next `compile`."""
         return self._given_radius
 
     @radius.setter
@@ -130,10 +142,12 @@ class RadiusLoss(_GeometricLoss):
                 target = ops.max(ops.abs(layer.scale)) * target
         # The true class has distance 0 and so supplies the 1 inside the logarithm.
         shortfall = (1.0 - hot - distances / target) / self.softness
-        return self.softness * ops.logsumexp(shortfall, axis=1)
+        loss = self.softness * ops.logsumexp(shortfall, axis=1)
+        return self.saturation * ops.log1p(loss / self.saturation) if self.saturation else loss
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "radius": self.radius, "softness": self.softness}
+        options = ("radius", "softness", "saturation")
+        return {**super().get_config(), **{name: getattr(self, name) for name in options}}
 
 
 @serializable

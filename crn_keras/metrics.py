@@ -13,7 +13,7 @@ from crn_keras._chain import WatchesModel
 from crn_keras._labels import class_ids
 from crn_keras.certification import bounds
 from crn_keras.certification.radius_rule import RadiusRule, ends_in_probabilities
-from crn_keras.layers.svm_head import one_column_a_class, squared_gaps
+from crn_keras.layers.svm_head import one_column_a_class
 
 
 @serializable
@@ -40,7 +40,7 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
     In validation and `evaluate` it uses the Lipschitz bound and rounding allowance of `certify`,
     computed from the weights under test. A metric does not see the inputs, so the allowance is
     that of a row whose norm is 100 times the radius. Over a training epoch the weights move, and
-    the figure is a running estimate, marked down by as much as the bound has grown.
+    the figure is a running estimate, marked down by as much as the model has steepened.
 
     Args:
         radius: In the units of the model's input.
@@ -69,26 +69,37 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         self._direction = "up"
         self.counts = self.add_variable((self._BINS,), "zeros", name="counts")
         self.total = self.add_variable((), "zeros", name="total")
-        # The Lipschitz bound at the last reset, and the lead in scores that rounding can undo.
-        self.terms = self.add_variable(
-            (2,), "zeros", aggregation="only_first_replica", name="terms"
-        )
+        # As of the last reset: the lead in scores that rounding can undo, and the rule's slopes.
+        # They are copies, because on JAX a metric cannot read the model's weights during a step.
+        self.allowance = self._add_term((), "allowance")
+        self.slopes: Any = None
         self.watch(model)
         self._has_terms = False
 
+    def _add_term(self, shape: tuple, name: str) -> keras.Variable:
+        return self.add_variable(shape, "zeros", aggregation="only_first_replica", name=name)
+
+    def _make_slopes(self, classes: int) -> None:
+        if self.slopes is None:
+            self.slopes = self._add_term((classes, classes), "slopes")
+
     def reset_state(self) -> None:
         super().reset_state()
-        self.terms.assign(self._current_terms())
+        allowance, slopes = self._current_terms()
+        self._make_slopes(len(slopes))
+        self.allowance.assign(allowance)
+        self.slopes.assign(slopes)
         self._has_terms = True
 
-    def _current_terms(self) -> np.ndarray:
+    def _current_terms(self) -> tuple[np.ndarray, np.ndarray]:
         layers = self.watched_layers()
         if ends_in_probabilities(layers):
             raise ValueError("`CertifiedAccuracy` needs raw scores, not a softmax or a sigmoid.")
         rule = RadiusRule.of(layers, bounds.row_shape(layers))
         slope, floor = rule.allowance
         with np.errstate(over="ignore"):
-            return np.array([rule.lipschitz, 101 * self.radius * slope + floor], np.float32)
+            slopes = np.maximum(rule.slopes * (1 + 1e-6), 1e-30).astype(np.float32)
+            return np.array(101 * self.radius * slope + floor, np.float32), slopes
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         if not self._has_terms:
@@ -97,12 +108,11 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         scores = ops.cast(one_column_a_class(y_pred), "float32")
         truth = class_ids(y_true, scores.shape[-1])
         hot = ops.one_hot(truth, scores.shape[-1])
-        weights = ops.cast(one_column_a_class(self.watched_layers()[-1].kernel), "float32")
-        lipschitz, allowance = self.terms[0], self.terms[1]
-        leads = ops.sum(hot * scores, axis=1, keepdims=True) - scores - allowance
-        needed = lipschitz * self.radius * ops.sqrt(squared_gaps(hot, weights, upper_bound=True))
+        self._make_slopes(scores.shape[-1])
+        leads = ops.subtract(ops.sum(hot * scores, axis=1, keepdims=True) - scores, self.allowance)
+        needed = self.radius * ops.take(self.slopes, truth, axis=0)
         excess = ops.min(ops.where(hot > 0, math.inf, leads / needed), axis=1)
-        certified = (excess > 1) & (lipschitz > 0) & ops.all(ops.isfinite(scores), axis=1)
+        certified = (excess > 1) & ops.all((needed > 0) & ops.isfinite(scores), axis=1)
         octaves = ops.log2(ops.where(certified, excess, 1.0))
         bins = ops.cast(ops.minimum(octaves * self._BINS_AN_OCTAVE, self._BINS - 1), "int32")
         counted = ops.ones_like(excess)
@@ -115,9 +125,10 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
 
     def result(self) -> Tensor:
         first_bin = 0
-        if not is_tracing() and float(self.total) > 0:
+        if not is_tracing() and self.total.numpy() > 0:
             with np.errstate(divide="ignore", invalid="ignore"):
-                growth = np.log2(self._current_terms()[0] / ops.convert_to_numpy(self.terms)[0])
+                ratios = self._current_terms()[1] / self.slopes.numpy()
+                growth = np.log2(ratios[~np.eye(len(ratios), dtype=bool)].max())
             # The small slack keeps the last bits of a projected norm from costing a whole bin.
             first_bin = int(
                 np.nan_to_num(np.ceil(growth * self._BINS_AN_OCTAVE - 1e-3)).clip(0, 1e3)

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from crn_keras import _arguments
-from crn_keras._backend import Tensor, as_tensor, serializable
+from crn_keras._backend import Tensor, as_tensor, cond, serializable
 from crn_keras.constraints import Contraction
 from crn_keras.numerics.orthogonality import normal_part, retract
 
@@ -36,9 +36,9 @@ class TangentAdam(keras.optimizers.Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 3e-3,
+        learning_rate: Any = 5e-3,
         *,
-        refresh_every: int = 10,
+        refresh_every: int = 5,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         **kwargs: Any,
@@ -50,7 +50,9 @@ class TangentAdam(keras.optimizers.Optimizer):
 
     def anneal(self, steps_done: int, steps_in_all: int) -> None:
         """Scale the learning rate by a cosine that is now at `steps_done` and ends at 0."""
-        self._decay_span.assign([float(self.iterations) - steps_done, 1 / steps_in_all])
+        self._decay_span.assign(
+            [float(ops.convert_to_numpy(self.iterations)) - steps_done, 1 / steps_in_all]
+        )
 
     def stop_annealing(self) -> None:
         self._decay_span.assign([0.0, 0.0])
@@ -102,7 +104,7 @@ class TangentAdam(keras.optimizers.Optimizer):
         rates = ops.rsqrt(squares + 0.05 * ops.mean(squares) + 1e-30)
         rates = rates * (rate * math.sqrt(640 / max(variable.shape)))
         kernel = ops.subtract(variable, summed * rates)
-        kernel, new_force = ops.cond(
+        kernel, new_force = cond(
             ops.equal((self.iterations + 1) % self.refresh_every, 0),
             lambda: _refresh(kernel, old_force + _FORCE_GAIN * (1 - self.beta_1) * summed),
             lambda: (kernel, old_force),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+from keras.ops import convert_to_numpy as as_array
 
 
 def blobs(rows=240, features=6, classes=3, spread=3.0, seed=0):
@@ -21,12 +22,16 @@ def spirals(rows=1000, seed=0):
     return x + 0.15 * random.standard_normal(x.shape), y
 
 
+def as_float64(tensor):
+    return as_array(tensor).astype(np.float64)
+
+
 def spectral_norm(matrix):
-    return np.linalg.norm(np.asarray(matrix, np.float64), 2)
+    return np.linalg.norm(as_float64(matrix), 2)
 
 
 def svd_clip(matrix):
-    left, values, right = np.linalg.svd(np.asarray(matrix, np.float64), full_matrices=False)
+    left, values, right = np.linalg.svd(as_float64(matrix), full_matrices=False)
     return (left * np.minimum(values, 1)) @ right
 
 
@@ -35,7 +40,7 @@ def largest_hidden_norm(model):
 
 
 def accuracy(model, x, y):
-    return np.mean(np.argmax(model(x), axis=1) == y)
+    return np.mean(as_float64(model(x)).argmax(axis=1) == y)
 
 
 def run_python(code, *arguments):

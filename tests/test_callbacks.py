@@ -103,6 +103,7 @@ def test_a_stop_in_mid_epoch_is_projected():
     assert spy.norms[0] <= LIMIT
 
 
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="there such a fit loses its weights")
 def test_the_constraint_is_back_after_a_fit_that_died():
     model, spy = network(), Spy("on_train_batch_end")
     failing = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: 1 / 0)

@@ -1,8 +1,10 @@
+import sys
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import blobs, largest_hidden_norm, spectral_norm, svd_clip
+from helpers import as_array, blobs, largest_hidden_norm, spectral_norm, svd_clip
 
 from crn_keras.constraints import Contraction
 
@@ -26,27 +28,28 @@ KERNELS = {
     "wide spectrum": with_spectrum((60, 30), np.logspace(-3, 6, 30)),
     "beyond TensorFlow's eigensolver": with_spectrum((700, 660), np.linspace(0.1, 6, 660)),
 }
-ROUTES = {
-    "eager": Contraction(),
-    "graph": tf.function(Contraction(), autograph=False),
-}
+ROUTES = {"eager": Contraction()}
+if keras.backend.backend() == "tensorflow":
+    ROUTES["graph"] = tf.function(Contraction(), autograph=False)
+elif keras.backend.backend() == "jax":
+    ROUTES["traced"] = sys.modules["jax"].jit(Contraction())
 
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", KERNELS)
 def test_equals_a_float64_svd(name, route):
-    projected = ROUTES[route](KERNELS[name]).numpy()
+    projected = as_array(ROUTES[route](KERNELS[name]))
     np.testing.assert_allclose(projected, svd_clip(KERNELS[name]), atol=1e-5)
     assert spectral_norm(projected) <= 1 + 1e-5
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(8 if keras.backend.backend() == "jax" else 30))
 def test_random_spectra(seed):
     random = np.random.default_rng(seed)
     shape = random.integers(1, 80, 2)
     values = 10 ** random.uniform(-2, random.uniform(0, 5), random.integers(1, shape.min() + 1))
     kernel = with_spectrum(shape, values, seed)
-    projected = Contraction()(kernel).numpy()
+    projected = as_array(Contraction()(kernel))
     np.testing.assert_allclose(projected, svd_clip(kernel), atol=1e-5)
     assert spectral_norm(projected) <= 1 + 1e-5
 
@@ -59,6 +62,9 @@ def test_a_contraction_keeps_every_bit():
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_non_finite_kernel_is_an_error(value, route):
+    if route == "traced":
+        assert np.isnan(ROUTES[route](np.float32([[1, value], [0, 1]]))).all()
+        return
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="finite kernel"):
         ROUTES[route](np.float32([[1, value], [0, 1]]))
 

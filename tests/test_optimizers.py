@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from helpers import as_array
 
 from crn_keras.layers import ContractiveDense
 from crn_keras.numerics.orthogonality import normal_part, retract
@@ -12,7 +13,7 @@ FRAME = np.linalg.qr(RANDOM.standard_normal((30, 12)))[0].astype(np.float32)
 
 @pytest.mark.parametrize("stretch", [0.7, 1.2, 10.0, 1e3])
 def test_retraction_converges_from_far_and_near(stretch):
-    matrix = FRAME * np.float32([stretch] + [1] * 11)
+    matrix = keras.ops.convert_to_tensor(FRAME * np.float32([stretch] + [1] * 11))
     for _ in range(8):
         matrix = retract(matrix)
     np.testing.assert_allclose(matrix, FRAME, atol=1e-3)
@@ -20,7 +21,9 @@ def test_retraction_converges_from_far_and_near(stretch):
 
 def test_without_its_normal_part_a_direction_keeps_the_columns_orthonormal():
     direction = RANDOM.standard_normal(FRAME.shape).astype(np.float32)
-    change = FRAME.T @ (direction - np.asarray(normal_part(FRAME, direction)))
+    change = FRAME.T @ (
+        direction - as_array(normal_part(*map(keras.ops.convert_to_tensor, (FRAME, direction))))
+    )
     np.testing.assert_allclose(change, -change.T, atol=1e-5)
 
 
@@ -29,7 +32,7 @@ def test_unconstrained_variables_get_plain_adam():
     optimizers = TangentAdam(0.1), keras.optimizers.Adam(0.1, epsilon=1e-12)
     for gradient in RANDOM.standard_normal((5, 5)).astype("float32"):
         for optimizer, variable in zip(optimizers, (ours, stock), strict=True):
-            optimizer.apply([gradient], [variable])
+            optimizer.apply([keras.ops.convert_to_tensor(gradient)], [variable])
     np.testing.assert_allclose(ours.numpy(), stock.numpy(), atol=1e-5)
 
 

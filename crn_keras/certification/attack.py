@@ -87,7 +87,7 @@ class _Search:
                     origin, label, direction, point, stride, best, best_distance
                 )
         example = ops.convert_to_numpy(self._bisect(origin, label, best))
-        distance = np.linalg.norm(example.astype(np.float64) - np.asarray(origin), axis=1)
+        distance = np.linalg.norm(example.astype(np.float64) - rows.reshape(len(rows), -1), axis=1)
         found = np.isfinite(ops.convert_to_numpy(best_distance)[:, 0])
         return np.where(found, distance, np.inf), example.reshape(rows.shape)
 
@@ -106,7 +106,7 @@ class _Search:
         best_distance: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         scores, gradient = gradient_of_sum(self._scores, point, direction)
-        gradient, offset = gradient * self.movable, point - origin
+        gradient, offset = ops.multiply(gradient, self.movable), point - origin
         distance = ops.sqrt(_dot(offset, offset))
         flipped = ops.expand_dims(ops.argmax(scores, axis=1) != label, 1)
         better = flipped & (distance < best_distance)

@@ -157,20 +157,24 @@ def product_rounding(
     2019), and each operand and the result one more.
     """
     terms = layer.kernel.shape[0] + 1
-    relative = 2 * np.sqrt(terms) * FLOAT32_ROUNDOFF + 4 * _UNIT_ROUNDOFF[layer.compute_dtype]
+    relative = 2 * np.sqrt(terms) * FLOAT32_ROUNDOFF + 4 * _UNIT_ROUNDOFF[_predicting_dtype(layer)]
     size = bound.size + bound.error
     flushed = _smallest_normal(layer) * terms * np.sqrt(outputs) * (size + np.array([0, 1]))
     flushed[1] += _smallest_normal(layer) * np.sqrt(terms) * kernel_norm
     return relative * (kernel_norm * size + (0.0, bias_norm)) + flushed
 
 
+def _predicting_dtype(layer: keras.Layer) -> str:
+    return layer.variable_dtype if type(layer) is ContractiveDense else layer.compute_dtype
+
+
 def _smallest_normal(layer: keras.Layer) -> float:
-    return 2.0**-14 if layer.compute_dtype == "float16" else 2.0**-126
+    return 2.0**-14 if _predicting_dtype(layer) == "float16" else 2.0**-126
 
 
 def _scaled(bound: Bound, layer: keras.Layer, slope: float, offset: float) -> Bound:
     """Pass through an elementwise map that takes a few rounded operations."""
-    rounding = 8 * _UNIT_ROUNDOFF[layer.compute_dtype] * (slope * bound.size + (0.0, offset))
+    rounding = 8 * _UNIT_ROUNDOFF[_predicting_dtype(layer)] * (slope * bound.size + (0.0, offset))
     return bound.then(slope, offset, rounding + np.array([0.0, 1e3 * 2.0**-126]))
 
 

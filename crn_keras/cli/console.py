@@ -1,13 +1,46 @@
 """What the commands share: a quiet start, and the summary of a model's figures."""
 
+import contextlib
+import functools
+import json
 import logging
 import os
 import sys
 from typing import Any
 
 
-def start_tensorflow() -> None:
-    """Load TensorFlow without its start-up messages, which no setting of its own turns off."""
+def is_chief() -> bool:
+    """Whether this process is alone, or the first of the cluster in `TF_CONFIG`."""
+    cluster, task = _cluster()
+    return not cluster or task == ("chief" if "chief" in cluster else "worker", 0)
+
+
+def _cluster() -> tuple[dict[str, list[str]], tuple[str, int]]:
+    """Return the addresses by kind of task, and this process's task."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        if not config.get("cluster"):
+            return {}, ("worker", 0)
+        cluster, task = config["cluster"], (config["task"]["type"], int(config["task"]["index"]))
+        if set(cluster) <= {"chief", "worker"} and cluster[task[0]][task[1]]:
+            return cluster, task
+    raise ValueError(
+        'Expected TF_CONFIG to be like {"cluster": {"worker": ["host:port", ...]}, '
+        '"task": {"type": "worker", "index": 0}}, perhaps with a chief. '
+        f"Received: {os.environ['TF_CONFIG']}"
+    )
+
+
+@functools.cache
+def start_tensorflow(*, join_cluster: bool = False) -> Any:
+    """Load TensorFlow without its start-up messages, which no setting of its own turns off.
+
+    Returns:
+        With `join_cluster`, the strategy for the cluster in `TF_CONFIG`, if there is one.
+    """
+    in_cluster = join_cluster and _cluster()[0]
+    if in_cluster:
+        logging.getLogger(__name__).info("Waiting for the other workers in TF_CONFIG")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     sys.stderr.flush()
@@ -16,6 +49,8 @@ def start_tensorflow() -> None:
     try:
         import tensorflow as tf
 
+        # It has to exist before the first operation.
+        strategy = tf.distribute.MultiWorkerMirroredStrategy() if in_cluster else None
         tf.zeros(1) + 1
     finally:
         os.dup2(saved, 2)
@@ -23,6 +58,7 @@ def start_tensorflow() -> None:
         os.close(nowhere)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    return strategy
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:

@@ -8,10 +8,11 @@ from crn_keras.workflow import run_folder
 
 def run(options: argparse.Namespace) -> None:
     path = options.run
-    if path.suffix != ".keras" or path.is_dir():
+    is_file = path.suffix == ".keras" and not path.is_dir()
+    if not is_file:
         run_folder.read_layout(path)
-        path = path / run_folder.MODEL
     start_tensorflow()
     from crn_keras.export import to_serving
 
-    print(to_serving(run_folder.load_model(path), options.folder))
+    model = run_folder.load_model(path) if is_file else run_folder.open_run(path).model
+    print(to_serving(model, options.folder))

@@ -7,9 +7,10 @@ from crn_keras import __version__
 from crn_keras.workflow.settings import MODELS
 
 _DATA = (
-    "a CSV, TSV, Parquet, ARFF, LIBSVM or .npz file, a folder with one folder of images a class, "
-    "tfds:NAME, or one of digits, iris, wine, breast_cancer"
+    "a CSV, TSV, Parquet, ARFF, LIBSVM or .npz file, a folder of Parquet shards or with one folder "
+    "of images a class, tfds:NAME, or one of digits, iris, wine, breast_cancer"
 )
+_RUN = "a run folder, or the name of a trained model in `crn zoo`"
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -22,34 +23,61 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
 
-    _add_training(command("train", "train a model and write a run folder"))
+    train = command("train", "train a model and write a run folder")
+    _add_training(train).add_argument("--preset", metavar="NAME", help="a recipe from `crn zoo`")
     tune = command("tune", "search for better settings, then write a run folder")
     _add_training(tune)
+    tune.set_defaults(preset=None)
     _add_search(tune)
 
     evaluate = command("evaluate", "measure a run on labelled data")
-    evaluate.add_argument("run", type=Path, metavar="RUN")
+    evaluate.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     _add_data(evaluate, labelled=True)
     evaluate.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     predict = command(
         "predict", "write label, probability and radius for each row to standard output"
     )
-    predict.add_argument("run", type=Path, metavar="RUN")
+    predict.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     _add_data(predict, labelled=False)
 
     export = command("export", "add a version to a model folder for the server")
-    export.add_argument("run", type=Path, metavar="RUN", help="a run folder or a .keras file")
+    export.add_argument("run", type=Path, metavar="RUN", help=f"{_RUN}, or a .keras file")
     export.add_argument("folder", type=Path, metavar="DIR")
 
     serve = command("serve", "try an export behind a preview of the server's interface")
-    serve.add_argument("folder", type=Path, metavar="RUN_OR_DIR")
+    serve.add_argument("folder", type=Path, metavar="RUN_OR_DIR", help=f"{_RUN}, or an export")
     serve.add_argument("--name", help="the model's name in URLs (default: the folder's)")
     serve.add_argument("--port", type=int, default=8501, help="0 picks a free one (default: 8501)")
     serve.add_argument(
         "--host", default="127.0.0.1", help="the address to bind (default: 127.0.0.1)"
     )
+
+    zoo = command("zoo", "list the presets and the trained models")
+    zoo.add_argument("name", nargs="?", metavar="NAME", help="show this one's settings and card")
+    _add_reproduction(command("reproduce", "repeat an experiment of the papers"))
     return parser
+
+
+def _add_reproduction(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("experiment", nargs="?", metavar="EXPERIMENT", help="leave it out to list them")
+    add("--data", type=Path, metavar="DIR", help="the data (default: tensorflow-datasets)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("reproduced"),
+        metavar="DIR",
+        help="keeps features and results, so the same command resumes (default: reproduced)",
+    )
+    add("--seeds", type=int, default=3, metavar="N", help="runs of each classifier (default: 3)")
+    add = parser.add_argument_group("smaller", "The table says what was reduced.").add_argument
+    add("--train-rows", type=int, metavar="N", help="use the first N training rows")
+    add("--test-rows", type=int, metavar="N", help="use the first N test rows")
+    add("--shrink", type=int, default=1, metavar="K", help="divide a CRN's widths by K")
+    add("--epochs", type=int, metavar="N", help="train a CRN for N epochs")
+    add("--only", action="append", default=[], metavar="TEXT", help="run the rows that contain it")
+    add("--bfloat16", action="store_true", help="mixed precision for networks and backbones")
 
 
 def _add_data(parser: argparse.ArgumentParser, *, labelled: bool) -> None:
@@ -74,7 +102,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_training(parser: argparse.ArgumentParser) -> None:
+def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     _add_data(parser, labelled=True)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder")
@@ -84,7 +112,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         "settings", "What is left out is chosen from the training data."
     )
     add = group.add_argument
-    add("--model", choices=MODELS, default="crn", help="default: crn")
+    add("--model", choices=MODELS, help="default: crn")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add("--radius", type=float, metavar="R", help="crn: the certified radius to train for")
     add("--epochs", type=int, metavar="N", help="crn: passes over the data")
@@ -95,7 +123,8 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add(
         "--backbone",
         metavar="NAME",
-        help="a pretrained network for images: vgg16, resnet18, resnet50, dinov2, dinov2-112",
+        help="a network for images: vgg16, resnet18, resnet50, dinov2, dinov2-112, "
+        "or small-cnn and small-cnn-shifted, which are trained on yours",
     )
     add(
         "--categorical",
@@ -105,6 +134,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         help="treat a column as categories",
     )
     add("--ignore", action="append", default=[], metavar="COLUMN", help="leave a column out")
+    return group
 
 
 def _widths(text: str) -> tuple[int, ...]:

@@ -6,6 +6,8 @@ import shlex
 import socket
 from pathlib import Path
 
+from crn_keras import __version__, zoo
+from crn_keras._files import cache_folder
 from crn_keras.cli.console import start_tensorflow
 from crn_keras.workflow import run_folder
 
@@ -13,8 +15,10 @@ _NAME_CHARACTERS = "A-Za-z0-9._-"
 
 
 def run(options: argparse.Namespace) -> None:
-    folder = options.folder.resolve()
-    base = _model_folder(folder)
+    if run_folder.is_trained_preset(options.folder):
+        base = _exported_preset(str(options.folder))
+    else:
+        base = _model_folder(options.folder.resolve())
     default_name = base.parent.name if base.name == run_folder.SERVING else base.name
     name = options.name or re.sub(f"[^{_NAME_CHARACTERS}]", "_", default_name)
     if not re.fullmatch(f"[{_NAME_CHARACTERS}]+", name):
@@ -50,6 +54,17 @@ def run(options: argparse.Namespace) -> None:
         flush=True,
     )
     uvicorn.Server(uvicorn.Config(preview.app, log_level="warning")).run([listener])
+
+
+def _exported_preset(name: str) -> Path:
+    """Export a trained model of the zoo on first use. It stays, for TF Serving to mount."""
+    base = cache_folder() / f"zoo-{__version__}" / name
+    if not (base / "1").exists():
+        start_tensorflow()
+        from crn_keras.export import to_serving
+
+        to_serving(zoo.load_trained(name), base)
+    return base
 
 
 def _model_folder(folder: Path) -> Path:

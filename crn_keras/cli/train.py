@@ -6,7 +6,7 @@ import shlex
 from typing import Any
 
 from crn_keras import data, workflow
-from crn_keras.cli.console import print_metrics, start_tensorflow
+from crn_keras.cli.console import is_chief, print_metrics, start_tensorflow
 from crn_keras.data.labels import class_names_of
 from crn_keras.workflow import run_folder
 
@@ -22,7 +22,9 @@ def from_options(kind: Any, options: argparse.Namespace) -> Any:
 def run_job(options: argparse.Namespace, job: str, **arguments: Any) -> None:
     """Read the data, run the function of `workflow` that writes the run, and print its figures."""
     settings = from_options(workflow.Settings, options)
-    run_folder.check_destination(options.out, options.overwrite)
+    is_writer = job == "tune" or is_chief()
+    if is_writer:
+        run_folder.check_destination(options.out, options.overwrite)
     splits = load_labelled(options.data, options)
     if options.test:
         given = load_labelled(options.test, options, like=splits.layout)
@@ -32,9 +34,12 @@ def run_job(options: argparse.Namespace, job: str, **arguments: Any) -> None:
     # Checked here too, to spare the user the wait for TensorFlow.
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
 
-    start_tensorflow()
-    arguments.update(settings=settings, overwrite=options.overwrite, verbose=True)
-    print_metrics(getattr(workflow, job)(splits, options.out, **arguments))
+    arguments["strategy"] = start_tensorflow(join_cluster=job == "train")
+    arguments.update(settings=settings, overwrite=options.overwrite, verbose=is_writer)
+    metrics = getattr(workflow, job)(splits, options.out, **arguments)
+    if not is_writer:
+        return
+    print_metrics(metrics)
     print(
         f"Wrote {options.out}. See {options.out / run_folder.REPORT}, "
         f"or try: crn serve {shlex.quote(str(options.out))}"
@@ -45,5 +50,5 @@ def load_labelled(
     source: str, options: argparse.Namespace, like: data.Layout | None = None
 ) -> data.Splits:
     if source.startswith("tfds:"):
-        start_tensorflow()
+        start_tensorflow(join_cluster=options.command == "train")
     return data.load(source, options.label, encoding=options.encoding, like=like)

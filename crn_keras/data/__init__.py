@@ -3,9 +3,10 @@
 from typing import Any
 
 from crn_keras.data.examples import Examples, Layout, Splits
+from crn_keras.data.parquet import parquet_dataset
 from crn_keras.data.sources import load, read_batches
 
-__all__ = ["Examples", "Layout", "Splits", "encoder_for", "load", "read_batches"]
+__all__ = ["Examples", "Layout", "Splits", "encoder_for", "load", "parquet_dataset", "read_batches"]
 
 
 def encoder_for(x: Any, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import shutil
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from crn_keras._files import cache_folder
 from crn_keras.data import limits
 from crn_keras.data.delimited import open_text
 from crn_keras.data.examples import Examples, Layout, Splits
 from crn_keras.data.labels import labels_of_array
+from crn_keras.numerics.blocks import RowStore, collect, first_non_finite_row, row_blocks
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".webp")
@@ -21,12 +24,10 @@ _OTHER_IMAGE_SUFFIXES = (".avif", ".heic", ".tif", ".tiff")
 _LIBSVM_LINE = re.compile(r"\s*[+-]?[\d.]+(\s+\d+:\S+)+\s*(#.*)?")
 
 
-def array_examples(x: np.ndarray, y: np.ndarray | None, name: str = "the features") -> Examples:
+def array_examples(x: RowStore, y: np.ndarray | None, name: str = "the features") -> Examples:
     if x.ndim < 2 or not x.size or x.dtype.kind not in "biuf":
         raise ValueError(f"expected rows of numbers in {name}, found {x.dtype} of shape {x.shape}")
-    largest = np.finfo(np.float32).max
-    if x.dtype.kind == "f" and not -largest <= x.min() <= x.max() <= largest:
-        row = np.flatnonzero(~(np.abs(x) <= largest).reshape(len(x), -1).all(axis=1))[0]
+    if (row := first_non_finite_row(x)) is not None:
         raise ValueError(f"row {row} of {name} has an infinite value or NaN")
     return Examples(x, None if y is None else labels_of_array(y, len(x)))
 
@@ -47,18 +48,42 @@ def read_bundled(name: str) -> Splits:
 def read_npz(path: Path) -> Splits:
     """Read `x_train`, `y_train` and perhaps `x_test`, `y_test`; or `x` and perhaps `y`."""
     with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    limits.refuse_above(limits.MAX_FILE_BYTES, size, "bytes once unpacked")
-    with np.load(path, allow_pickle=False) as stored:
-        keys = {key.lower(): key for key in stored}
+        keys = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
         parts = [
-            array_examples(stored[keys[x]], stored[keys[y]] if y in keys else None, x)
+            array_examples(
+                _read_member(archive, keys[x]),
+                _read_member(archive, keys[y])[:] if y in keys else None,
+                x,
+            )
             for x, y in (("x_train", "y_train"), ("x_test", "y_test"), ("x", "y"))
             if x in keys
         ]
     if not parts:
-        raise ValueError(f"expected arrays named x_train and y_train, found {list(keys.values())}")
+        raise ValueError(f"expected arrays named x_train and y_train, found {list(keys)}")
     return Splits(parts[0], parts[1] if len(parts) > 1 else None)
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> RowStore:
+    """Return an array of an `.npz` file; a large one is unpacked to a scratch file."""
+    size, npy = archive.getinfo(name).file_size, np.lib.format
+    with archive.open(name) as file:
+        if size > limits.STREAMED_FROM_BYTES and npy.read_magic(file) == (1, 0):
+            shape, by_columns, dtype = npy.read_array_header_1_0(file)
+            if len(shape) > 1 and dtype.kind in "biuf" and not by_columns:
+                free = shutil.disk_usage(cache_folder()).free
+                limits.refuse_above(free, size, f"bytes to unpack into {cache_folder()}")
+                width = math.prod(shape[1:])
+                counts = (rows.stop - rows.start for rows in row_blocks(shape[0], width, 2**21))
+                blocks = (
+                    np.frombuffer(file.read(n * width * dtype.itemsize), dtype).reshape(
+                        n, *shape[1:]
+                    )
+                    for n in counts
+                )
+                return collect(blocks, most_bytes=0)
+        limits.refuse_above(limits.MAX_FILE_BYTES, size, "bytes once unpacked")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
 
 
 def is_libsvm(head: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor
+from crn_keras.data import small_cnn
 
 # All these networks were trained on images normalised by ImageNet's statistics.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -76,12 +77,24 @@ BACKBONES = {
 
 
 def load(name: str) -> keras.Model:
-    """Return a backbone, downloading its weights on first use."""
-    backbone = BACKBONES[_arguments.one_of("backbone", name, BACKBONES)]
+    """Return a backbone under Keras's dtype policy, downloading its weights on first use."""
+    backbone = BACKBONES[_arguments.one_of("backbone", name, [*BACKBONES, *small_cnn.SHIFTS])]
     pixels = keras.Input((backbone.side, backbone.side, 3))
-    images = keras.layers.Rescaling((1 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist())(
-        pixels
-    )
-    network = keras.Model(pixels, backbone.features(f"hf://{backbone.repository}", images))
+    normalise = keras.layers.Rescaling((1 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist())
+    features = backbone.features(f"hf://{backbone.repository}", normalise(pixels))
+    network = keras.Model(pixels, features)
     network.trainable = False
+    _keep_pixels_unrounded(network)
     return network
+
+
+def _keep_pixels_unrounded(layer: keras.Layer) -> None:
+    """Compute in float32 up to and including the first layer with weights.
+
+    Rounding pixels to bfloat16 moves VGG-16's features by 9%; all later roundings, by 0.4%.
+    """
+    layer.dtype_policy = "float32"
+    for inner in getattr(layer, "layers", []):
+        _keep_pixels_unrounded(inner)
+        if inner.weights:
+            return

@@ -5,7 +5,7 @@ import gzip
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,8 +48,8 @@ def head_of(path: Path, encoding: str) -> str:
 
 def read_delimited(
     path: Path, encoding: str, label: str | None, known: Layout | None
-) -> tuple[Iterator[pd.DataFrame], bool]:
-    """Return the file's rows in chunks, and whether it has a header.
+) -> tuple[Callable[[], Iterator[pd.DataFrame]], bool]:
+    """Return a function that reads the file's rows in chunks, and whether it has a header.
 
     Args:
         path: The file, perhaps gzipped.
@@ -67,7 +67,7 @@ def read_delimited(
     skipped = rows[0].next_line if has_header else rows[0].first_line
     if has_header and len(rows) == 1:
         raise ValueError("it has a header but no rows")
-    return _chunks(path, encoding, separator, skipped, names), has_header
+    return lambda: _chunks(path, encoding, separator, skipped, names), has_header
 
 
 def unique_names(names: list) -> list[str]:

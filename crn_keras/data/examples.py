@@ -11,7 +11,8 @@ class Examples:
     """Raw inputs with their labels as text.
 
     Attributes:
-        x: An array, a DataFrame, or an array of image paths.
+        x: An array, a DataFrame or an array of image paths; or, for large data, `DiskRows` or a
+            `StreamedTable`.
         labels: One string a row, or None for unlabelled data.
     """
 
@@ -22,7 +23,11 @@ class Examples:
         return len(self.x)
 
     def take(self, rows: np.ndarray) -> "Examples":
-        x = self.x.iloc[rows] if hasattr(self.x, "iloc") else self.x[rows]
+        """Return the rows at these ascending positions. Streamed ones are not read."""
+        if hasattr(self.x, "iloc"):
+            x = self.x.iloc[rows]
+        else:
+            x = self.x[rows] if isinstance(self.x, np.ndarray) else self.x.subset(rows)
         return Examples(x, None if self.labels is None else self.labels[rows])
 
 

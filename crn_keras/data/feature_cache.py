@@ -6,7 +6,8 @@ from typing import Any
 
 import keras
 import numpy as np
-import platformdirs
+
+from crn_keras._files import cache_folder
 
 
 class FeatureCache:
@@ -18,14 +19,11 @@ class FeatureCache:
     """
 
     def __init__(self, description: str, network: keras.Model) -> None:
-        digest = hashlib.sha256(description.encode())
+        digest = hashlib.sha256(f"{description} {network.output.dtype}".encode())
         for weight in network.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).data)
-        folder = platformdirs.user_cache_path("crn-keras")
-        # The features of private images are private too.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._database = sqlite3.connect(
-            folder / f"features-{digest.hexdigest()[:32]}.sqlite", timeout=60
+            cache_folder() / f"features-{digest.hexdigest()[:32]}.sqlite", timeout=60
         )
         self._database.execute(
             "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)"

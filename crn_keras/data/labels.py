@@ -1,6 +1,6 @@
 """Labels as text, and the checks that they describe classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -30,16 +30,26 @@ def label_column(label: str | None, columns: Sequence[str]) -> str:
     raise ValueError(f"{problem}. Give a position from 0, or one of: {shown}")
 
 
-def labels_of_column(table: pd.DataFrame, name: str) -> np.ndarray:
+def labels_of_column(
+    column: pd.Series, other_columns: Callable[[], Iterable[pd.DataFrame]]
+) -> np.ndarray:
     """Return the labels as typed, with the empty string for a missing one."""
-    labels = as_text(table[name])
+    labels = as_text(column)
     missing = ["?"]
     # NA can be a class. It marks a missing label among numbers, or where other columns use it too.
     for marker in set(labels.unique()) & {"NA", "NaN", "N/A"}:
-        others = table.drop(columns=name).select_dtypes(exclude="number")
-        if (others == marker).any(axis=None) or _as_numbers(labels.unique()) is not None:
+        texts = (chunk.select_dtypes(exclude="number") for chunk in other_columns())
+        if _as_numbers(labels.unique()) is not None or any(
+            (text == marker).any(axis=None) for text in texts
+        ):
             missing.append(marker)
-    return labels.where(~labels.isin(missing), "").to_numpy(object)
+    return _shared_strings(labels.where(~labels.isin(missing), ""))
+
+
+def _shared_strings(labels: pd.Series) -> np.ndarray:
+    """Return an array with one string object a class, and not one a row."""
+    codes, names = labels.factorize()
+    return names.to_numpy(object)[codes]
 
 
 def labels_of_array(y: np.ndarray, rows: int) -> np.ndarray:
@@ -54,7 +64,7 @@ def labels_of_array(y: np.ndarray, rows: int) -> np.ndarray:
     if y.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"expected one label for each of {rows} rows, found shape {y.shape}")
     y = np.char.decode(y) if y.dtype.kind == "S" else y
-    return as_text(pd.Series(y.ravel())).to_numpy(object)
+    return _shared_strings(as_text(pd.Series(y.ravel())))
 
 
 def class_names_of(labels: np.ndarray, *, from_table: bool = False) -> list[str]:

@@ -5,24 +5,27 @@ import dataclasses
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from crn_keras.data import array_sources, delimited, limits
+from crn_keras.data import array_sources, delimited, limits, parquet
 from crn_keras.data.examples import Examples, Layout, Splits
 from crn_keras.data.labels import label_column, labels_of_column
+from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.numerics.blocks import as_rows
 
 _SPREADSHEETS = (".ods", ".xls", ".xlsx")
 
 
 @dataclasses.dataclass(frozen=True)
 class _Table:
-    chunks: Iterator[pd.DataFrame]
+    read: Callable[[], Iterator[pd.DataFrame]]
     has_header: bool = True
+    is_large: bool = False
     default_label: str | None = None
 
 
@@ -33,12 +36,12 @@ def load(
     encoding: str = "utf-8",
     like: Layout | None = None,
 ) -> Splits:
-    """Read labelled data into memory. Rows without a label are left out.
+    """Read labelled data. Rows without a label are left out, and large features stay on disk.
 
     Args:
-        source: A CSV, TSV, Parquet, ARFF, LIBSVM or `.npz` file; a folder with one folder of images
-            a class; `"tfds:NAME"`; `"digits"`, `"iris"`, `"wine"` or `"breast_cancer"`; a
-            DataFrame; or a pair of arrays.
+        source: A CSV, TSV, Parquet, ARFF, LIBSVM or `.npz` file; a folder of Parquet shards, or
+            with one folder of images a class; `"tfds:NAME"`; `"digits"`, `"iris"`, `"wine"` or
+            `"breast_cancer"`; a DataFrame; or a pair of arrays, perhaps memory-mapped.
         label: A table's label column, by name or by position from 0. The default is ARFF's last
             attribute, or the one column named `label`, `class`, `target` or `y`.
         encoding: The encoding of a text table.
@@ -49,8 +52,6 @@ def load(
     """
     label = None if label is None else str(label)
     with _naming(source):
-        if isinstance(source, str | os.PathLike) and Path(source).is_file():
-            limits.refuse_above(limits.MAX_FILE_BYTES, Path(source).stat().st_size, "bytes")
         found = _open(source, label, encoding, like)
         if isinstance(found, _Table):
             found = _labelled_table(found, label or (like and like.label) or found.default_label)
@@ -67,7 +68,7 @@ def read_batches(source: Any, like: Layout, *, encoding: str = "utf-8") -> Itera
     with _naming(source):
         found = _open(source, None, encoding, like)
         if isinstance(found, _Table):
-            yield from found.chunks
+            yield from found.read()
         else:
             yield (found.test or found.train).x
 
@@ -97,9 +98,9 @@ def _naming(source: Any) -> Iterator[None]:
 
 def _open(source: Any, label: str | None, encoding: str, like: Layout | None) -> Splits | _Table:
     if isinstance(source, pd.DataFrame):
-        return _Table(iter([_named(source)]))
+        return _Table(lambda: iter([_named(source)]))
     if isinstance(source, tuple):
-        return Splits(array_sources.array_examples(np.asarray(source[0]), np.asarray(source[1])))
+        return Splits(array_sources.array_examples(as_rows(source[0]), np.asarray(source[1])))
     if isinstance(source, str) and source.startswith("tfds:"):
         return array_sources.read_tfds(source.removeprefix("tfds:"))
     path = Path(source)
@@ -108,6 +109,12 @@ def _open(source: Any, label: str | None, encoding: str, like: Layout | None) ->
     if not path.exists():
         raise ValueError("there is no such file or folder")
     suffix = path.suffix.lower()
+    if shards := parquet.shards_of(path):
+        is_large = parquet.bytes_in_memory(shards) > limits.STREAMED_FROM_BYTES
+        return _Table(
+            lambda: (_named(batch.to_pandas()) for batch in parquet.record_batches(path, shards)),
+            is_large=is_large,
+        )
     if path.is_dir():
         return array_sources.read_image_folder(path)
     if suffix in array_sources.IMAGE_SUFFIXES:
@@ -116,26 +123,20 @@ def _open(source: Any, label: str | None, encoding: str, like: Layout | None) ->
         raise ValueError("spreadsheets are not read; save the sheet as CSV")
     if suffix == ".npz":
         return array_sources.read_npz(path)
-    if suffix in (".parquet", ".pq"):
-        return _Table(_parquet_chunks(path))
-    if suffix == ".arff":
-        return _Table(iter([_read_arff(path, encoding)]), default_label="-1")
-    if array_sources.is_libsvm(delimited.head_of(path, encoding)):
-        return array_sources.read_libsvm(path, encoding, like)
-    return _Table(*delimited.read_delimited(path, encoding, label, like))
+    if suffix == ".arff" or array_sources.is_libsvm(delimited.head_of(path, encoding)):
+        limits.refuse_above(limits.MAX_FILE_BYTES, path.stat().st_size, "bytes")
+        if suffix != ".arff":
+            return array_sources.read_libsvm(path, encoding, like)
+        table = _read_arff(path, encoding)
+        return _Table(lambda: iter([table]), default_label="-1")
+    # Cells are held as text, which takes twice the file's size; gzip packs text about four times.
+    held = path.stat().st_size * (8 if suffix == ".gz" else 2)
+    read, has_header = delimited.read_delimited(path, encoding, label, like)
+    return _Table(read, has_header, held > limits.STREAMED_FROM_BYTES)
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(delimited.unique_names(list(table.columns)), axis=1)
-
-
-def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
-    import pyarrow.parquet
-
-    file = pyarrow.parquet.ParquetFile(path)
-    limits.refuse_above(limits.MAX_COLUMNS, file.metadata.num_columns, "columns")
-    for batch in file.iter_batches(max(256, 2**20 // file.metadata.num_columns)):
-        yield _named(batch.to_pandas())
 
 
 def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
@@ -156,17 +157,24 @@ def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
 
 
 def _labelled_table(table: _Table, label: str | None) -> Splits:
-    chunks, cells = [], 0
-    for chunk in table.chunks:
-        name = label_column(label, list(chunk.columns))
-        cells += chunk.size
-        limits.refuse_above(limits.MAX_VALUES // 4, cells, "cells or more")
-        chunks.append(chunk)
-    if not cells:
+    kept, columns = [], []
+    for chunk in table.read():
+        columns = list(chunk.columns)
+        name = label_column(label, columns)
+        kept.append(chunk[[name]].copy() if table.is_large else chunk)
+    if not any(chunk.size for chunk in kept):
         raise ValueError("it has no rows")
-    whole = pd.concat(chunks, ignore_index=True)
-    examples = Examples(whole.drop(columns=name), labels_of_column(whole, name))
-    return Splits(examples, layout=Layout(name, tuple(whole.columns), table.has_header))
+    whole = pd.concat(kept, ignore_index=True)
+
+    def features() -> Iterator[pd.DataFrame]:
+        return (chunk.drop(columns=name) for chunk in (table.read() if table.is_large else [whole]))
+
+    if table.is_large:
+        x = StreamedTable(features, np.arange(len(whole)), len(columns))
+    else:
+        x = next(features())
+    examples = Examples(x, labels_of_column(whole[name], features))
+    return Splits(examples, layout=Layout(name, tuple(columns), table.has_header))
 
 
 def _without_unlabelled_rows(splits: Splits) -> Splits:

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from crn_keras._files import flush_to_disk, staging_folder
 from crn_keras.export.extras import write_extras
 from crn_keras.export.loaded_version import SIGNATURE, version_numbers
+from crn_keras.export.other_backends import export_on_tensorflow
 from crn_keras.export.signature import Signature
 from crn_keras.export.verification import verify
 
@@ -22,7 +23,8 @@ def to_serving(
 
     `serving_default` takes the model's raw inputs and returns `label`, `class_id`, `scores`,
     `probabilities` and, if the model has a certificate, `radius`. The export is run in graph mode
-    and compared with the model, and only then published, by one rename.
+    and compared with the model, and only then published, by one rename. On JAX and PyTorch, a
+    second process with the TensorFlow backend does this from a `.keras` file.
 
     Args:
         model: Any model of `crn_keras.models`, or a Keras classifier with one input.
@@ -36,10 +38,7 @@ def to_serving(
         ExportError: The export fails the check. Nothing is published.
     """
     if keras.backend.backend() != "tensorflow":
-        raise ValueError(
-            "Exporting needs the TensorFlow backend. Save the model as a `.keras` file and export "
-            "that with KERAS_BACKEND=tensorflow."
-        )
+        return export_on_tensorflow(model, folder, class_names)
     signature = Signature(model, class_names)
     with staging_folder(Path(folder)) as staging:
         write_graph(staging, signature)

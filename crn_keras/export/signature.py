@@ -1,5 +1,6 @@
 """The function that a server runs: raw inputs to a label, scores and a certified radius."""
 
+import contextlib
 import keyword
 import re
 from collections.abc import Sequence
@@ -83,7 +84,9 @@ class Signature:
             for name, spec in zip(self.fields, self.specs.values(), strict=True)
         }
         features = self.encoder.call(self.encoder.from_fields(values))
-        scores = self.scores(features)
+        # A server's GPU would multiply in TF32, which the radius does not allow for.
+        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext():
+            scores = self.scores(features)
         valid = _finite_rows(features) & _finite_rows(scores)
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
         scores = tf.where(valid[:, None], scores, 0.0)

@@ -24,6 +24,9 @@ class ContractiveDense(keras.layers.Layer):
     The kernel is projected when it is initialised, set, saved or loaded, and after every optimizer
     step. Pass `crn_keras.callbacks.SVDProjection` to `fit` to project less often and train faster.
 
+    Under mixed precision it rounds only in training. Predictions are in float32, whose rounding
+    costs a certificate next to nothing.
+
     Args:
         units: Width of the output.
         activation: `"relu"`, `"maxmin"` (see `MaxMin`), or `"linear"` or `None` for neither.
@@ -62,6 +65,7 @@ class ContractiveDense(keras.layers.Layer):
         self.use_bias = use_bias
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.contraction = Contraction()
+        self.autocast = False
         self.input_spec = keras.InputSpec(min_ndim=2)
 
     def build(self, input_shape: tuple) -> None:
@@ -70,10 +74,13 @@ class ContractiveDense(keras.layers.Layer):
             shape=(input_shape[-1], self.units),
             initializer=self._initial_kernel,
             constraint=self.contraction,
+            autocast=False,
         )
         self.bias = None
         if self.use_bias:
-            self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
+            self.bias = self.add_weight(
+                name="bias", shape=(self.units,), initializer="zeros", autocast=False
+            )
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
     def _initial_kernel(self, shape: tuple, dtype: str) -> Tensor:
@@ -83,10 +90,11 @@ class ContractiveDense(keras.layers.Layer):
             return kernel
         return clip_singular_values(kernel)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        outputs = ops.matmul(inputs, self.kernel)
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        dtype = self.compute_dtype if training else self.variable_dtype
+        outputs = ops.matmul(ops.cast(inputs, dtype), ops.cast(self.kernel, dtype))
         if self.bias is not None:
-            outputs = ops.add(outputs, self.bias)
+            outputs = ops.add(outputs, ops.cast(self.bias, dtype))
         return ACTIVATIONS[self.activation](outputs)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:

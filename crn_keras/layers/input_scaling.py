@@ -41,7 +41,7 @@ class InputScaling(keras.layers.Layer):
     @property
     def is_adapted(self) -> bool:
         """Read from the weights, so that it also holds after `load_weights`."""
-        return self.built and (float(self.scale) != 1 or bool(self.centre.numpy().any()))
+        return self.built and (float(self.scale.numpy()) != 1 or bool(self.centre.numpy().any()))
 
     def adapt(self, rows: np.ndarray, emphasis: ArrayLike = 1.0) -> None:
         """Take the centre and the scale from an array of inputs."""

@@ -1,5 +1,7 @@
 """The norm-preserving rectifier."""
 
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -29,6 +31,10 @@ class MaxMin(keras.layers.Layer):
     Reference:
         Anil, Lucas and Grosse, "Sorting Out Lipschitz Function Approximation", ICML 2019.
     """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.autocast = False
 
     def call(self, inputs: Tensor) -> Tensor:
         return max_min(inputs)

@@ -9,7 +9,7 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
-from crn_keras.numerics.svm.design import row_blocks
+from crn_keras.numerics.blocks import RowStore, column_moments
 
 MIXINGS = ("random", "deterministic", "concatenate")
 
@@ -27,14 +27,10 @@ class Standardization(keras.layers.Layer):
         self.mean = self.add_weight(name="mean", initializer="zeros", **state)
         self.gain = self.add_weight(name="gain", initializer="ones", **state)
 
-    def adapt(self, rows: np.ndarray) -> None:
+    def adapt(self, rows: RowStore) -> None:
         if not self.built:
             self.build(rows.shape)
-        mean = rows.mean(axis=0, dtype=np.float64)
-        squares = sum(
-            np.square(rows[block] - mean).sum(axis=0) for block in row_blocks(*rows.shape)
-        )
-        deviation = np.sqrt(squares / len(rows))
+        mean, deviation = column_moments(rows)
         self.mean.assign(mean)
         self.gain.assign(1 / np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, np.inf))
 
@@ -87,13 +83,13 @@ class RecursiveProjection(keras.layers.Layer):
         )
 
     def adapt(self, scores: np.ndarray, svm_weights: Sequence[Tensor]) -> None:
-        """Finish `W`, given the earlier SVMs' scores on the training rows and their weights."""
+        """Finish `W`, given the earlier SVMs' scores on some training rows, and their weights."""
         if self.mixing == "deterministic":
             self.kernel.assign(ops.transpose(ops.concatenate(svm_weights, axis=1)))
         if self.mixing != "concatenate" and self.largest_shift:
-            sample, kernel = scores[:: 1 + len(scores) // 2048], self.kernel.numpy()
+            kernel = self.kernel.numpy()
             shift = self.beta * np.sqrt(
-                np.square(sample).mean(axis=0) @ np.square(kernel).mean(axis=1)
+                np.square(scores).mean(axis=0) @ np.square(kernel).mean(axis=1)
             )
             self.kernel.assign(kernel * (self.largest_shift / max(shift, self.largest_shift)))
 

@@ -43,6 +43,8 @@ class SVMHead(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        # Like any output layer, it stays out of mixed precision.
+        self.dtype_policy = self.variable_dtype
         self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
         self.C = None if C is None else _arguments.positive("C", C)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
@@ -80,10 +82,8 @@ def one_column_a_class(values: Tensor) -> Tensor:
     return ops.concatenate([-values, values], axis=-1) if values.shape[-1] == 1 else values
 
 
-def squared_gaps(hot: Tensor, weights: Tensor, *, upper_bound: bool = False) -> Tensor:
+def squared_gaps(hot: Tensor, weights: Tensor) -> Tensor:
     """Return `||w_y - w_j||^2` for each one-hot row `y` and each class `j`."""
     squares = ops.sum(ops.square(weights), axis=0)
-    if upper_bound:
-        squares = squares * (1 + 1e-5)
     products = ops.matmul(ops.matmul(hot, ops.transpose(weights)), weights)
     return ops.sum(hot * squares, axis=1, keepdims=True) + squares - 2.0 * products

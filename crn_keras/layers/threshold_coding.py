@@ -9,8 +9,8 @@ from keras import ops
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, compiled, serializable
 from crn_keras._sources import sample_rows
+from crn_keras.numerics.blocks import RowStore, allocate, as_rows, is_on_disk, row_blocks
 from crn_keras.numerics.codebooks import omp1_codebook, zca
-from crn_keras.numerics.svm.design import row_blocks
 
 
 class _ThresholdCoder(keras.layers.Layer):
@@ -62,9 +62,10 @@ class _ThresholdCoder(keras.layers.Layer):
             ops.relu(ops.subtract(self.offsets, self.threshold) - responses),
         ]
 
-    def encode(self, x: np.ndarray) -> np.ndarray:
-        """Return the features of an array of any length, computed in blocks of bounded size."""
-        features = np.empty(self.compute_output_shape(x.shape), np.float32)
+    def encode(self, x: RowStore) -> RowStore:
+        """Return the features of an array of any length; on disk, if the array is."""
+        x = as_rows(x)
+        features = allocate(self.compute_output_shape(x.shape), np.float32, on_disk=is_on_disk(x))
         call = compiled(self.__call__)
         for rows in row_blocks(len(x), int(np.prod(x.shape[1:-1])) * self.num_codes, 2**21):
             features[rows] = ops.convert_to_numpy(call(ops.convert_to_tensor(x[rows], "float32")))
@@ -72,6 +73,13 @@ class _ThresholdCoder(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
+        self.weights_changed()
+
+    def set_weights(self, weights: Any) -> None:
+        super().set_weights(weights)
+        self.weights_changed()
+
+    def weights_changed(self) -> None:
         self._adapted = bool(self.filters.numpy().any())
 
     def get_config(self) -> dict[str, Any]:
@@ -208,7 +216,7 @@ class PatchCoder(_ThresholdCoder):
             np.moveaxis(windows[tuple(corners.T)], 1, -1).reshape(count, -1).astype(np.float32)
         )
         patches -= patches.mean(axis=1, keepdims=True)
-        patches /= np.sqrt(patches.var(axis=1, keepdims=True) + float(self.variance_floor))
+        patches /= np.sqrt(patches.var(axis=1, keepdims=True) + float(self.variance_floor.numpy()))
         self._learn_filters(patches)
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -1,37 +1,33 @@
 """Training data as the batches that `CRN.fit` hands to Keras."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
+from crn_keras._distribution import strategy_of
 from crn_keras._labels import class_ids
 from crn_keras.callbacks import SVDProjection
+from crn_keras.models._reading import checked_weights
+from crn_keras.numerics.blocks import is_on_disk, row_blocks, subset
 
 STEPS_A_CALL = 16
+# Rows on disk are shuffled in windows of this many values, each read as this many random runs.
+_WINDOW_VALUES = 2**23
+_RUNS_A_WINDOW = 1024
 _BATCH_HOOKS = [name for name in vars(keras.callbacks.Callback) if "batch" in name]
-
-
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    weights = np.asarray(sample_weight, np.float32).reshape(-1)
-    if len(weights) != rows or not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise ValueError(
-            f"Expected {rows} finite, non-negative sample weights. Received: {len(weights)}, "
-            f"from {weights.min(initial=np.inf)} to {weights.max(initial=-np.inf)}"
-        )
-    return weights
 
 
 def class_weight_table(class_weight: Mapping[int, float], num_classes: int) -> np.ndarray:
     """Return one weight a class. Keys are labels, so -1 names the first of two classes."""
     table = np.ones(num_classes, np.float32)
-    keys = np.asarray(class_ids(np.array(list(class_weight)), num_classes))
+    keys = keras.ops.convert_to_numpy(class_ids(np.array(list(class_weight)), num_classes))
     table[keys] = checked_weights(list(class_weight.values()), len(keys))
     return table
 
 
-def split_off_validation(arrays: tuple, share: float) -> tuple[tuple, tuple]:
+def split_off_validation(arrays: tuple, share: float) -> tuple[tuple, ...]:
     """Hold out the last rows, as Keras's `validation_split` does."""
     cut = int(len(arrays[0]) * (1 - share))
     if not 0 < cut < len(arrays[0]):
@@ -39,35 +35,57 @@ def split_off_validation(arrays: tuple, share: float) -> tuple[tuple, tuple]:
             f"`validation_split={share}` leaves no training or no validation rows "
             f"out of {len(arrays[0])}."
         )
-    return tuple(array[:cut] for array in arrays), tuple(array[cut:] for array in arrays)
+    return tuple(
+        tuple(subset(array, rows) for array in arrays) for rows in (slice(cut), slice(cut, None))
+    )
 
 
-def array_batches(arrays: tuple, batch_size: int, *, seed: int | None, endless: bool) -> Any:
+class EpochCounter(keras.callbacks.Callback):
+    """Tells a dataset which pass it is on. Keras starts more passes than it has epochs."""
+
+    finished = 0
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.finished += 1
+
+
+def array_batches(
+    arrays: tuple,
+    batch_size: int,
+    *,
+    seed: int | None,
+    steps_done: int = 0,
+    epochs: EpochCounter | None = None,
+) -> Any:
     """Return a `tf.data.Dataset` over the arrays, in a new order each pass if there is a seed.
 
     Keras's own adapter draws its order from no seed of ours, and repeats it in every epoch.
+
+    Args:
+        arrays: Features, which may be on disk, and what goes with them.
+        batch_size: Rows a batch.
+        seed: Fixes the orders.
+        steps_done: The dataset goes on from where this many steps left off.
+        epochs: If given, the dataset is one pass. Otherwise it has no end.
     """
     import tensorflow as tf
 
-    rows = len(arrays[0])
-    tensors = tuple(
-        tf.constant(array.astype(np.float32) if array.dtype == np.float64 else array)
-        for array in arrays
-    )
-
-    def one_pass(key: Any) -> Any:
-        order = tf.range(rows)
-        if seed is not None:
-            order = tf.random.experimental.stateless_shuffle(order, tf.stack([key, 0]))
-        return tf.data.Dataset.from_tensors(order).rebatch(batch_size)
-
-    keys = tf.data.Dataset.random(seed or 0, rerandomize_each_iteration=True)
-    batches = (keys if endless else keys.take(1)).flat_map(one_pass)
-    if not endless:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(-(-rows // batch_size)))
-    # Zipped in, the arrays are shared; captured by the function, they would be copied into it.
-    batches = tf.data.Dataset.zip(batches, tf.data.Dataset.from_tensors(tensors).repeat())
-    batches = batches.map(lambda chosen, data: tuple(tf.gather(part, chosen) for part in data))
+    batches_a_pass = -(-len(arrays[0]) // batch_size)
+    passes_done, steps_into_pass = divmod(steps_done, batches_a_pass)
+    if epochs is None:
+        passes = tf.data.Dataset.counter(passes_done)
+    else:
+        passes = tf.data.Dataset.range(1).map(
+            lambda _: tf.ensure_shape(
+                tf.numpy_function(lambda: np.int64(passes_done + epochs.finished), [], tf.int64), ()
+            )
+        )
+    read = _from_disk if is_on_disk(arrays[0]) else _from_memory
+    batches = read(arrays, batch_size, seed, passes)
+    if epochs is None:
+        batches = batches.skip(steps_into_pass)
+    else:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(batches_a_pass))
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False
@@ -75,12 +93,82 @@ def array_batches(arrays: tuple, batch_size: int, *, seed: int | None, endless: 
     return batches.prefetch(2).with_options(options)
 
 
+def _from_memory(arrays: tuple, batch_size: int, seed: int | None, passes: Any) -> Any:
+    import tensorflow as tf
+
+    def one_pass(key: Any) -> Any:
+        order = tf.range(len(arrays[0]))
+        if seed is not None:
+            order = tf.random.experimental.stateless_shuffle(order, tf.stack([key, seed]))
+        return tf.data.Dataset.from_tensors(order).rebatch(batch_size)
+
+    # Zipped in, the arrays are shared; captured by the function, they would be copied into it.
+    shared = tf.data.Dataset.from_tensors(tuple(tf.constant(_narrowed(a)) for a in arrays)).repeat()
+    batches = tf.data.Dataset.zip(passes.flat_map(one_pass), shared)
+    return batches.map(lambda chosen, data: tuple(tf.gather(part, chosen) for part in data))
+
+
+def _from_disk(arrays: tuple, batch_size: int, seed: int | None, passes: Any) -> Any:
+    import tensorflow as tf
+
+    rows = len(arrays[0])
+    window = batch_size * max(1, _WINDOW_VALUES * rows // arrays[0].size // batch_size)
+    run = max(1, min(window, rows) // _RUNS_A_WINDOW)
+
+    def one_pass(key: int) -> Iterator[tuple]:
+        random, order = np.random.default_rng([seed or 0, key]), np.arange(rows)
+        if seed is not None:
+            order = (run * random.permutation(-(-rows // run))[:, None] + np.arange(run)).ravel()
+            order = order[order < rows]
+        for part in row_blocks(rows, 1, window):
+            chosen = np.sort(order[part])
+            mix = slice(None) if seed is None else random.permutation(len(chosen))
+            yield tuple(_narrowed(array[chosen])[mix] for array in arrays)
+
+    specs = tuple(tf.TensorSpec((None, *a.shape[1:]), _narrowed(a[:1]).dtype) for a in arrays)
+
+    def batches_of_pass(key: Any) -> Any:
+        windows = tf.data.Dataset.from_generator(one_pass, args=(key,), output_signature=specs)
+        return windows.prefetch(1).rebatch(batch_size)
+
+    return passes.flat_map(batches_of_pass)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+def with_shifts(
+    batches: Any, shape: tuple, most: int, share: float, seed: int, steps_done: int = 0
+) -> Any:
+    """Move this share of a dataset's images by up to `most` pixels each way, repeating edges."""
+    import tensorflow as tf
+
+    places = np.arange(np.prod(shape), dtype=np.int32).reshape(shape[0], shape[1], -1)
+    padded = np.pad(places, [(most, most), (most, most), (0, 0)], "edge")
+    moves = np.lib.stride_tricks.sliding_window_view(padded, places.shape).reshape(-1, places.size)
+    chances = np.full(len(moves), share / len(moves))
+    chances[len(moves) // 2] += 1 - share
+
+    def move(step: Any, batch: tuple) -> tuple:
+        images = tf.reshape(batch[0], (-1, places.size))
+        chosen = tf.random.stateless_categorical(
+            np.log([chances]), tf.shape(images)[0], tf.stack([step, seed])
+        )
+        moved = tf.gather(images, tf.gather(moves, chosen[0]), batch_dims=1)
+        return tf.reshape(moved, (-1, *shape)), *batch[1:]
+
+    return batches.enumerate(steps_done).map(move).prefetch(2)
+
+
 def with_class_weights(batches: Any, table: np.ndarray) -> Any:
     """Multiply the sample weights of a `tf.data.Dataset` by those of each row's class."""
     import tensorflow as tf
 
     def weigh(x: Any, y: Any, sample_weight: Any = 1.0) -> tuple:
-        weights = tf.gather(table, class_ids(y, len(table)))
+        # Not `class_ids`, which computes on the active backend. The labels have been checked.
+        ids = tf.argmax(y, axis=1) if y.shape[1:].num_elements() > 1 else tf.reshape(y, [-1])
+        weights = tf.gather(table, tf.maximum(tf.cast(ids, tf.int32), 0))
         return x, y, weights * tf.cast(sample_weight, tf.float32)
 
     return batches.map(weigh)
@@ -93,6 +181,8 @@ def can_group_steps(model: keras.Model, callbacks: list, *step_limits: int | Non
     """
     return (
         keras.backend.backend() == "tensorflow"
+        # Under a strategy, the loop that Keras builds around the steps fails.
+        and strategy_of(model) is None
         and model.steps_per_execution == 1
         and not model.run_eagerly
         and all((limit or 0) % STEPS_A_CALL == 0 for limit in step_limits)

@@ -7,11 +7,23 @@ import keras
 from crn_keras import losses
 from crn_keras.optimizers import TangentAdam
 
+_DEFAULT = {
+    "activation": "maxmin",
+    "objective": "radius",
+    "softness": 0.25,
+    "C": 1000.0,
+    "contractive": True,
+    "projection": "auto",
+    "scale_inputs": True,
+    "method": "tangent_adam",
+    "learning_rate": 5e-3,
+    "refresh_every": 5,
+}
 _PAPER = {
+    **_DEFAULT,
     "activation": "relu",
     "objective": "hinge",
     "C": 1.0,
-    "contractive": True,
     "projection": "epoch",
     "scale_inputs": False,
     "method": "sgd",
@@ -19,16 +31,7 @@ _PAPER = {
 }
 
 RECIPES: dict[str, dict[str, Any]] = {
-    "default": {
-        "activation": "maxmin",
-        "objective": "radius",
-        "C": 1000.0,
-        "contractive": True,
-        "projection": "auto",
-        "scale_inputs": True,
-        "method": "tangent_adam",
-        "learning_rate": 3e-3,
-    },
+    "default": _DEFAULT,
     "paper": _PAPER,
     "unconstrained_svm": {**_PAPER, "contractive": False},
     "unconstrained_softmax": {**_PAPER, "contractive": False, "objective": "softmax"},
@@ -43,9 +46,9 @@ OBJECTIVES = ("radius", *SVM_OBJECTIVES, "hard_margin", "softmax")
 METHODS = ("tangent_adam", "sgd")
 
 
-def make_loss(objective: str, radius: float | None) -> keras.losses.Loss:
+def make_loss(objective: str, radius: float | None, **radius_options: Any) -> keras.losses.Loss:
     if objective == "radius":
-        return losses.RadiusLoss(radius or 1.0)
+        return losses.RadiusLoss(radius or 1.0, **radius_options)
     if objective == "hard_margin":
         return losses.HardMarginLoss()
     if objective == "softmax":
@@ -53,10 +56,12 @@ def make_loss(objective: str, radius: float | None) -> keras.losses.Loss:
     return losses.SVMLoss(**SVM_OBJECTIVES[objective])
 
 
-def make_optimizer(method: str, learning_rate: float) -> keras.optimizers.Optimizer:
+def make_optimizer(
+    method: str, learning_rate: float, refresh_every: Any
+) -> keras.optimizers.Optimizer:
     if method == "sgd":
         return keras.optimizers.SGD(learning_rate, momentum=0.9)
-    return TangentAdam(learning_rate)
+    return TangentAdam(learning_rate, refresh_every=refresh_every)
 
 
 class StepDecay(keras.callbacks.Callback):

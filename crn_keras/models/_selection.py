@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from crn_keras.models._stack import Rows, Solve, Stack
+from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
 
 Plan = dict[str, Any]
@@ -26,12 +27,17 @@ class Selection:
         rows: All training rows.
         prepare: From a plan to an untrained stack, its solver and the folds for its scores.
         seed: Fixes the held-out rows.
+        placement: The workers and devices that solve.
     """
 
     def __init__(
-        self, rows: Rows, prepare: Callable[[Plan], tuple[Stack, Solve, Any]], seed: int
+        self,
+        rows: Rows,
+        prepare: Callable[[Plan], tuple[Stack, Solve, Any]],
+        seed: int,
+        placement: Placement,
     ) -> None:
-        self.rows, self.prepare = rows, prepare
+        self.rows, self.prepare, self.placement = rows, prepare, placement
         self.masks = [
             mask
             for mask in held_out_masks(rows.labels, seed, most_rows=10_000)
@@ -92,7 +98,7 @@ class Selection:
         for mask, starts in zip(self.masks, self._starts, strict=True):
             stack, solve, folds = self.prepare(plan)
             rows = self.rows._replace(weights=self.rows.weights * ~mask)
-            growing.append(stack.grow(rows, solve, folds, starts))
+            growing.append(stack.grow(rows, solve, folds, starts, self.placement))
         held_out = np.concatenate([np.flatnonzero(mask) for mask in self.masks])
         for level in zip(*growing, strict=True):
             parts = (scores[mask] for (scores, _), mask in zip(level, self.masks, strict=True))

@@ -1,6 +1,6 @@
 """The network of a layerwise model, and the pass that trains it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -10,20 +10,31 @@ from keras import ops
 from crn_keras._backend import Tensor
 from crn_keras.layers import RecursiveProjection, Standardization, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class
+from crn_keras.numerics.blocks import (
+    RowStore,
+    allocate,
+    blocks_of,
+    is_on_disk,
+    row_blocks,
+    subset,
+)
+from crn_keras.numerics.placement import ALONE, Placement
 from crn_keras.numerics.svm import Design, Solution
-from crn_keras.numerics.svm.design import row_blocks
 
 
 class Rows(NamedTuple):
     """Flat features with class indices and weights."""
 
-    x: np.ndarray
+    x: RowStore
     labels: np.ndarray
     weights: np.ndarray
 
+    def subset(self, rows: Any) -> "Rows":
+        return Rows(*(subset(part, rows) for part in self))
 
-# From a design, labels, weights and an optional warm start to a solution.
-Solve = Callable[[Design, np.ndarray, np.ndarray, Solution | None], Solution]
+
+# From a design and labels, with the keywords `sample_weight` and `start`, to a solution.
+Solve = Callable[..., Solution]
 
 
 class Stack(keras.layers.Layer):
@@ -78,92 +89,119 @@ class Stack(keras.layers.Layer):
     def _mix(self, level: int, data: Tensor, earlier: Tensor) -> Tensor:
         return self.mixers[level]([data, earlier] if level else data)
 
-    def _head_inputs(self, level: int, x: np.ndarray, earlier: np.ndarray) -> Iterator[np.ndarray]:
+    def _head_inputs(self, x: RowStore, earlier: list[RowStore]) -> Iterator[np.ndarray]:
+        """Yield, in blocks, the inputs of the head after those whose scores are `earlier`."""
+        level = len(earlier)
         is_plain = not self.front and isinstance(self.mixers[level], keras.layers.Identity)
-        for block in row_blocks(len(x), self.heads[level].kernel.shape[0]):
+        width = max(x.shape[1], self.heads[level].kernel.shape[0], level * self.num_classes)
+        for block in row_blocks(len(x), width, 2**20):
             if is_plain:
                 yield x[block]
                 continue
             data = self._data(ops.convert_to_tensor(x[block].astype(np.float32, copy=False)))
-            scores = ops.convert_to_tensor(earlier[block, : level * self.num_classes])
+            scores = level and ops.convert_to_tensor(np.hstack([s[block] for s in earlier]))
             yield ops.convert_to_numpy(self._mix(level, data, scores))
 
     def grow(
-        self, rows: Rows, solve: Solve, folds: np.ndarray | None = None, starts: dict | None = None
-    ) -> Iterator[tuple[np.ndarray, Solution]]:
+        self,
+        rows: Rows,
+        solve: Solve,
+        folds: np.ndarray | None = None,
+        starts: dict | None = None,
+        placement: Placement = ALONE,
+    ) -> Iterator[tuple[RowStore, Solution]]:
         """Train the heads in turn, and yield each one's scores on the rows with its solution.
 
         Rows of weight 0 take no part in a solve, so their scores are held-out ones.
 
         Args:
-            rows: The training rows.
+            rows: The training rows. If they are on disk, so is all that grows with them.
             solve: Trains one head.
             folds: A fold for each row. If given, later heads see for each row the score of a
                 head that was trained without that row's fold.
             starts: Solutions from a similar stack. They are used and then replaced.
+            placement: Every worker passes the same rows, and solves with its share of them.
         """
         starts = {} if starts is None else starts
         for layer in self.front:
             if isinstance(layer, Standardization):
                 layer.adapt(rows.x)
-        earlier, previous = self._room_for_scores(rows.x), None
+        share = placement.share(len(rows.x))
+        own = rows.subset(share)
+        earlier: list[RowStore] = []
+        previous = factor = None
         for level, (mixer, head) in enumerate(zip(self.mixers, self.heads, strict=True)):
             if isinstance(mixer, RecursiveProjection):
                 kernels = [one_column_a_class(head.kernel) for head in self.heads[:level]]
-                mixer.adapt(earlier[:, : level * self.num_classes], kernels)
+                sample = np.arange(0, len(rows.x), 1 + len(rows.x) // 2048)
+                mixer.adapt(np.hstack([scores[sample] for scores in earlier]), kernels)
             width = head.kernel.shape[0]
-            design = Design(self._head_inputs(level, rows.x, earlier), (len(rows.x), width))
+            design = Design(
+                self._head_inputs(own.x, [subset(scores, share) for scores in earlier]),
+                (len(own.x), width),
+                on_disk=is_on_disk(rows.x),
+                placement=placement,
+            )
             # Only from the second mixed layer on do neighbours see nearly the same inputs.
             alike = (
                 level > 1
                 and isinstance(mixer, RecursiveProjection)
                 and mixer.mixing != "concatenate"
             )
+            design.factor, factor = factor if alike else None, None
             start = starts.get((level, width), previous if alike else None)
             starts[level, width] = previous = solution = solve(
-                design, rows.labels, rows.weights, start
+                design, own.labels, sample_weight=own.weights, start=start
             )
             head.set_weights([solution.weights, solution.intercepts])
-            passed_on = scores = _class_scores(design, solution)
+            scores = self._joined(_class_scores(design, solution), rows.x, placement)
+            earlier.append(scores)
             if folds is not None and level + 1 < len(self.heads):
-                passed_on = _held_out_scores(design, rows, solve, solution, folds)
-            self._record(earlier, level, passed_on)
+                earlier[-1] = self._held_out_scores(design, rows, solve, solution, folds)
+            factor = design.factor
             del design
             self.depth_in_use.assign(level + 1)
             yield scores, solution
 
-    def follow(self, x: np.ndarray) -> Iterator[np.ndarray]:
+    def follow(self, x: RowStore) -> Iterator[RowStore]:
         """Yield each head's scores on other rows, keeping step with `grow`."""
-        earlier = self._room_for_scores(x)
-        for level, head in enumerate(self.heads):
-            blocks = self._head_inputs(level, x, earlier)
-            scores = np.concatenate(
-                [ops.convert_to_numpy(head(block.astype(np.float32))) for block in blocks]
-            )
-            self._record(earlier, level, scores)
-            yield scores
+        earlier: list[RowStore] = []
+        for head in self.heads:
+            blocks = (block.astype(np.float32) for block in self._head_inputs(x, earlier))
+            earlier.append(self._joined(map(ops.convert_to_numpy, map(head, blocks)), x, ALONE))
+            yield earlier[-1]
 
-    def _room_for_scores(self, x: np.ndarray) -> np.ndarray:
-        # Column-major, so that memory is touched only as levels are filled.
-        return np.empty((len(x), (len(self.heads) - 1) * self.num_classes), np.float32, order="F")
+    def _joined(self, blocks: Iterable[np.ndarray], x: RowStore, placement: Placement) -> RowStore:
+        """Return the scores of all rows of `x`, given those of this worker's share in blocks."""
+        scores = allocate((len(x), self.num_classes), np.float32, on_disk=is_on_disk(x))
+        start = placement.share(len(x)).start
+        for block in blocks:
+            scores[start : start + len(block)] = block
+            start += len(block)
+        for block in blocks_of(scores, 2**22) if placement.workers > 1 else []:
+            block[...] = placement.total(block)
+        if is_on_disk(scores):
+            scores.release()
+        return scores
 
-    def _record(self, earlier: np.ndarray, level: int, scores: np.ndarray) -> None:
-        if level + 1 < len(self.heads):
-            earlier[:, level * self.num_classes : (level + 1) * self.num_classes] = scores
+    def _held_out_scores(
+        self, design: Design, rows: Rows, solve: Solve, solution: Solution, folds: np.ndarray
+    ) -> RowStore:
+        share = design.placement.share(len(folds))
+        scores = self._joined(_class_scores(design, solution), rows.x, design.placement)
+        for fold in np.unique(folds):
+            left_out = (folds == fold) & (rows.weights > 0)
+            if left_out.any() and rows.weights[~left_out].any():
+                weights = rows.weights * ~left_out
+                without = solve(
+                    design, rows.labels[share], sample_weight=weights[share], start=solution
+                )
+                others = self._joined(_class_scores(design, without), rows.x, design.placement)
+                for block in row_blocks(*scores.shape):
+                    np.copyto(scores[block], others[block], where=left_out[block, None])
+        return scores
 
 
-def _class_scores(design: Design, solution: Solution) -> np.ndarray:
-    scores = design.scores(solution.weights, solution.intercepts).astype(np.float32, copy=False)
-    return ops.convert_to_numpy(one_column_a_class(scores))
-
-
-def _held_out_scores(
-    design: Design, rows: Rows, solve: Solve, solution: Solution, folds: np.ndarray
-) -> np.ndarray:
-    scores = _class_scores(design, solution)
-    for fold in np.unique(folds):
-        left_out = (folds == fold) & (rows.weights > 0)
-        if left_out.any() and rows.weights[~left_out].any():
-            without = solve(design, rows.labels, rows.weights * ~left_out, solution)
-            scores[left_out] = _class_scores(design, without)[left_out]
-    return scores
+def _class_scores(design: Design, solution: Solution) -> Iterator[np.ndarray]:
+    for scores in design.scores(solution.weights, solution.intercepts):
+        yield np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores

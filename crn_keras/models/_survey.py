@@ -1,74 +1,73 @@
-"""One look at the training data before `fit`: checks, a sample, and the number of batches."""
+"""One look at the training data before `CRN.fit`: checks, a sample, and the order of the rows."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
-from crn_keras._labels import class_ids
-from crn_keras._sources import as_array, is_batched, numpy_batches, uniform_sample
+from crn_keras._sources import as_array, is_endless, numpy_batches, uniform_sample
+from crn_keras.models._reading import checked_rows
+from crn_keras.numerics.blocks import RowStore
 
 _SAMPLE_ROWS = 8192
 _SAMPLE_VALUES = 2**22
 
 
 class Survey(NamedTuple):
-    """A sample of flat training rows with their class indices."""
+    """A sample of training rows with their class indices.
+
+    Attributes:
+        first_labels: Some labels in the form in which they were given.
+        batches: How many there are in a pass, if that is known.
+        batch_size: The size of the largest one.
+        is_clumped: Whether all rows were read, and neighbours share a class far beyond chance.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
-    row_shape: tuple[int, ...]
-    batches: int | None
+    first_labels: np.ndarray
+    batches: int | None = None
+    batch_size: int = 0
+    is_clumped: bool = False
 
 
-def check_row_shape(received: Any, expected: tuple[int, ...]) -> None:
-    """Rows are flattened, so only their size has to match."""
-    if np.prod(tuple(received)) != np.prod(expected):
-        raise ValueError(
-            f"Expected rows of shape {tuple(expected)}. Received: shape={tuple(received)}"
-        )
+def survey_rows(x: RowStore, labels: np.ndarray, given_labels: RowStore) -> Survey:
+    rows, labels = uniform_sample([(x, labels)], _SAMPLE_ROWS, _SAMPLE_VALUES)[0]
+    return Survey(rows, labels, given_labels[:1])
 
 
-def checked_rows(x: Any, y: Any, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return features as an array and labels as class indices, or name what is wrong with them."""
-    if y is None:
-        raise ValueError("Expected labels: pass `y`, or batches of `(features, labels)`.")
-    x, y = as_array(x), as_array(y)
-    if x.ndim < 2 or x.size == 0 or x.dtype.kind not in "biuf":
-        raise ValueError(
-            "Expected a numeric array of features, one row an example. "
-            f"Received: shape={x.shape}, dtype={x.dtype}"
-        )
-    if y.shape[:1] != x.shape[:1] or y.dtype.kind not in "biuf":
-        raise ValueError(
-            f"Expected {len(x)} numeric labels, one a row. "
-            f"Received: shape={y.shape}, dtype={y.dtype}"
-        )
-    limit = np.finfo(np.float32).max
-    if x.dtype.kind == "f" and not (-limit <= x.min() and x.max() <= limit):
-        row = np.flatnonzero(~(np.abs(x) <= limit).reshape(len(x), -1).all(axis=1))[0]
-        raise ValueError(f"Expected finite features. Received: NaN or infinity in row {row}")
-    return x, ops.convert_to_numpy(class_ids(y, num_classes))
+def survey_batches(x: Any, num_classes: int, limit: int | None) -> tuple[Survey, Any]:
+    """Return a survey of a source of batches, and the `x` to train on.
 
-
-def survey(x: Any, y: Any, num_classes: int, limit: int | None) -> tuple[Survey, Any]:
-    """Return a survey of the data, and the `x` to train on.
-
-    A source of batches is read once, up to `limit` batches, so that one sorted by class gives a
-    fair sample. An iterator can be read only once: its first batches are surveyed and put back.
+    The source is read once, or for `limit` batches if it has no end, so that one sorted by class
+    gives a fair sample. An iterator can be read only once: its first batches are put back.
     """
-    if not is_batched(x):
-        batches: Iterable[tuple] = [(x, y)]
-    elif isinstance(x, Iterator):
+    is_iterator = isinstance(x, Iterator)
+    if is_iterator:
         first = list(itertools.islice(x, 32))
         batches, x = numpy_batches(iter(first)), (batch for batch in itertools.chain(first, x))
     else:
+        limit = limit if is_endless(x) else None
         batches = numpy_batches(x, limit)
-    checked = (checked_rows(batch[0], batch[1], num_classes) for batch in batches)
-    (rows, labels), count = uniform_sample(checked, _SAMPLE_ROWS, _SAMPLE_VALUES)
-    counted = is_batched(x) and not isinstance(x, Iterator)
-    return Survey(
-        rows.reshape(len(rows), -1), labels, rows.shape[1:], count if counted else None
-    ), x
+    seen: list[np.ndarray] = []
+    given: list[np.ndarray] = []
+
+    def checked(batches: Iterable[tuple]) -> Iterator[tuple]:
+        for batch in batches:
+            rows, labels = checked_rows(batch[0], batch[1], num_classes)
+            seen.append(labels)
+            given[:] = [as_array(batch[1])[:1]]
+            yield rows, labels
+
+    (rows, labels), count = uniform_sample(checked(batches), _SAMPLE_ROWS, _SAMPLE_VALUES)
+    if is_iterator:
+        return Survey(rows, labels, given[0]), x
+    is_clumped = limit is None and _is_clumped(np.concatenate(seen))
+    return Survey(rows, labels, given[0], count, max(map(len, seen)), is_clumped), x
+
+
+def _is_clumped(labels: np.ndarray) -> bool:
+    by_chance = 1 - np.sum(np.square(np.bincount(labels) / len(labels)))
+    changes, expected = np.count_nonzero(np.diff(labels)), by_chance * (len(labels) - 1)
+    return bool(changes < 0.9 * expected - 4 * np.sqrt(expected))

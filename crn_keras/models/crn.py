@@ -1,29 +1,31 @@
 """The Contractive Rectifier Network."""
 
+import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
-from crn_keras._sources import is_batched
+from crn_keras._distribution import strategy_scope
 from crn_keras.callbacks import SVDProjection, checked_schedule
 from crn_keras.certification.rescaling import scale_to_unit_margin
 from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
 from crn_keras.layers.contractive_dense import ACTIVATIONS
-from crn_keras.metrics import with_own_accuracy
 from crn_keras.models import _batches, _recipes
-from crn_keras.models._survey import Survey, check_row_shape, checked_rows, survey
+from crn_keras.models._classifier import Classifier
+from crn_keras.models._multi_worker import MultiWorkerFit
+from crn_keras.models._reading import check_row_shape
+from crn_keras.models._survey import Survey
+from crn_keras.models._training_data import training_data
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentAdam
 
 
 @serializable
-class CRN(keras.Model):
+class CRN(MultiWorkerFit, Classifier):
     """Contractive hidden layers under a linear SVM, compiled and projecting by default.
 
     The first `fit` centres and scales the inputs and, if `radius` is None, chooses the target
@@ -36,6 +38,10 @@ class CRN(keras.Model):
             clean accuracy.
         radius_share: Without `radius`, the target is this share of half the typical distance from
             a row to the nearest of another class. The default is 0.2.
+        softness: Width of the corner of the `"radius"` objective, as a share of the radius. The
+            default is 0.25; a smaller one certifies more rows at the target itself.
+        saturation: For the same objective: gives up on hopeless rows; see `RadiusLoss`.
+        jitter: The share of training images to move by up to one pixel each way.
         recipe: `"default"`; `"paper"` (ReLU, hinge with C = 1, SGD, projection once an epoch, raw
             inputs); or the paper's baselines `"unconstrained_svm"` and `"unconstrained_softmax"`.
         activation: `"maxmin"`, `"relu"` or `"linear"`.
@@ -49,6 +55,7 @@ class CRN(keras.Model):
         method: `"tangent_adam"`, with cosine decay over each `fit`, or `"sgd"`, with momentum 0.9
             and a tenth of the rate after every 20 epochs.
         learning_rate: The initial rate.
+        refresh_every: For `TangentAdam`. A higher rate needs more frequent refreshes.
         seed: Fixes the initial weights and the order of rows. None draws it from the generator
             that `keras.utils.set_random_seed` seeds.
 
@@ -71,7 +78,6 @@ class CRN(keras.Model):
         ICCV 2015.
     """
 
-    input_shape: tuple
     projection: Any
     _new_emphasis: Any = None
     steps_per_execution: int
@@ -83,6 +89,9 @@ class CRN(keras.Model):
         *,
         radius: float | None = None,
         radius_share: float | None = None,
+        softness: float | None = None,
+        saturation: float | None = None,
+        jitter: float = 0.0,
         recipe: str = "default",
         activation: str | None = None,
         objective: str | None = None,
@@ -92,6 +101,7 @@ class CRN(keras.Model):
         scale_inputs: bool | None = None,
         method: str | None = None,
         learning_rate: float | None = None,
+        refresh_every: int | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -122,14 +132,26 @@ class CRN(keras.Model):
             "learning_rate", chosen("learning_rate", learning_rate)
         )
         self.seed = _arguments.seed(seed)
-        self.C = self.projection = None
+        self.jitter = jitter and _arguments.positive("jitter", jitter, most=1)
+        self.saturation = saturation
+        self.softness = self.refresh_every = self.C = self.projection = None
+        if self.objective == "radius":
+            self.softness = _arguments.positive("softness", chosen("softness", softness))
+        if self.method == "tangent_adam":
+            self.refresh_every = chosen("refresh_every", refresh_every)
+        _arguments.unused("refresh_every", refresh_every, self.method == "sgd", "method='sgd'")
         if self.objective in _recipes.SVM_OBJECTIVES:
             self.C = _arguments.positive("C", chosen("C", C))
         if self.contractive:
             self.projection = checked_schedule(chosen("projection", projection))
         objective = f"objective={self.objective!r}"
         _arguments.unused("C", C, self.C is None, objective)
-        for name, value in (("radius", radius), ("radius_share", radius_share)):
+        for name, value in {
+            "radius": radius,
+            "radius_share": radius_share,
+            "softness": softness,
+            "saturation": saturation,
+        }.items():
             _arguments.unused(name, value, self.objective != "radius", objective)
         _arguments.unused("projection", projection, not self.contractive, "contractive=False")
 
@@ -166,23 +188,22 @@ class CRN(keras.Model):
                 layer.build(shape)
             shape = layer.compute_output_shape(shape)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         check_row_shape(inputs.shape[1:], self.input_shape[1:])
         for layer in self.chain:
-            inputs = layer(inputs)
+            inputs = layer(inputs, training=training)
         return inputs
-
-    def compute_output_shape(self, input_shape: tuple) -> tuple:
-        return (input_shape[0], self.num_classes)
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """Configure training as `keras.Model.compile` does; what is left out keeps the recipe's."""
         self._own_optimizer, self._own_loss = optimizer is None, loss is None
         if optimizer is None:
-            optimizer = _recipes.make_optimizer(self.method, self.learning_rate)
+            optimizer = _recipes.make_optimizer(self.method, self.learning_rate, self.refresh_every)
         if loss is None:
-            loss = _recipes.make_loss(self.objective, self.radius)
-        super().compile(optimizer, loss, **with_own_accuracy(kwargs))
+            loss = _recipes.make_loss(
+                self.objective, self.radius, softness=self.softness, saturation=self.saturation
+            )
+        super().compile(optimizer, loss, **kwargs)
 
     def fit(
         self,
@@ -204,39 +225,35 @@ class CRN(keras.Model):
         """Train as `keras.Model.fit` does, with the projection and the learning-rate schedule.
 
         Labels may be integer, one-hot or -1/+1. `class_weight` and `sample_weight` multiply. With
-        `steps_per_epoch`, arrays repeat as needed.
+        `steps_per_epoch`, arrays repeat as needed. A memory-mapped array is read a window at a
+        time. With `shuffle`, a finite dataset that is sorted by class is copied and shuffled.
 
         Raises:
             ValueError: A feature is not finite or a label is out of range. No weight has changed.
         """
-        arrays: tuple = ()
-        if is_batched(x):
-            for name, value in (("y", y), ("sample_weight", sample_weight)):
-                _arguments.unused(name, value, True, "a dataset, which holds its own")
-            _arguments.unused("validation_split", validation_split or None, True, "a dataset")
-            found, x = survey(x, None, self.num_classes, steps_per_epoch)
-        else:
-            arrays = (checked_rows(x, y, self.num_classes)[0], np.asarray(y))
-            if sample_weight is not None:
-                arrays += (_batches.checked_weights(sample_weight, len(arrays[0])),)
-            if validation_split and validation_data is None:
-                arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
-            found, _ = survey(arrays[0], arrays[1], self.num_classes, None)
-            batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
-            order_seed = self.seed + int(self.optimizer.iterations) if shuffle else None
-            x = _batches.array_batches(
-                arrays, batch_size, seed=order_seed, endless=bool(steps_per_epoch)
-            )
-        if class_weight is not None and hasattr(x, "map"):
-            table = _batches.class_weight_table(class_weight, self.num_classes)
-            x, class_weight = _batches.with_class_weights(x, table), None
-        self._adapt(found)
-        if arrays and not self.optimizer.built:
-            self._make_state(arrays[0][:1], arrays[1][:1])
+        steps_done = max(
+            int(ops.convert_to_numpy(self.optimizer.iterations)),
+            initial_epoch * (steps_per_epoch or 0),
+        )
+        data = training_data(
+            (x, y, sample_weight),
+            self.num_classes,
+            batch_size=batch_size,
+            validation_split=validation_split,
+            validation_data=validation_data,
+            class_weight=class_weight,
+            seed=self.seed if shuffle else None,
+            steps_per_epoch=steps_per_epoch,
+            steps_done=steps_done,
+            jitter=self.jitter,
+        )
+        with strategy_scope(self):
+            self._adapt(data.survey)
+            self._make_state(data.survey)
 
         callbacks = keras.tree.flatten(callbacks or [])
-        callbacks = [*self._own_callbacks(callbacks, found.batches), *callbacks]
-        kwargs.setdefault("validation_batch_size", batch_size)
+        callbacks = [*self._own_callbacks(callbacks, data.survey.batches), data.counter, *callbacks]
+        kwargs.setdefault("validation_batch_size", data.batch_size)
         compiled_steps = self.steps_per_execution
         if _batches.can_group_steps(
             self, callbacks, steps_per_epoch, kwargs.get("validation_steps")
@@ -244,54 +261,57 @@ class CRN(keras.Model):
             self.steps_per_execution = _batches.STEPS_A_CALL
         try:
             history = super().fit(
-                x,
+                data.batches,
                 epochs=epochs,
                 verbose=verbose,
                 callbacks=callbacks,
-                validation_data=validation_data,
+                validation_data=data.validation,
                 shuffle=False,
-                class_weight=class_weight,
+                class_weight=data.class_weight,
                 initial_epoch=initial_epoch,
                 steps_per_epoch=steps_per_epoch,
                 **kwargs,
             )
         except KeyboardInterrupt:
+            if keras.backend.backend() == "jax":
+                self.jax_state_sync()
             for layer in self.chain:
                 if isinstance(layer, ContractiveDense):
                     layer.restore_contraction()
             raise
         finally:
             self.steps_per_execution = compiled_steps
-        if arrays and self.objective == "hard_margin":
-            scale_to_unit_margin(self, arrays[0], arrays[1])
+        if data.arrays and self.objective == "hard_margin":
+            scale_to_unit_margin(self, *data.arrays[:2])
         return history
 
     def _adapt(self, found: Survey) -> None:
         if not self.built:
-            self.build((None, *found.row_shape))
-        check_row_shape(found.row_shape, self.input_shape[1:])
-        scaling = self.chain[1]
+            self.build(found.rows.shape)
+        check_row_shape(found.rows.shape[1:], self.input_shape[1:])
+        scaling, rows = self.chain[1], found.rows.reshape(len(found.rows), -1)
         if self.scale_inputs and not (scaling.is_adapted and self._new_emphasis is None):
-            scaling.adapt(found.rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
+            scaling.adapt(rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
             self._new_emphasis = None
         if self.objective == "radius" and self.radius is None:
-            gap = class_gap(found.rows, found.labels) or 1 / float(scaling.scale)
+            gap = class_gap(rows, found.labels) or 1 / float(scaling.scale.numpy())
             self._aim_at(self.radius_share * gap)
 
-    def _make_state(self, x: np.ndarray, y: np.ndarray) -> None:
+    def _make_state(self, found: Survey) -> None:
         """Create the variables of the optimizer and metrics, or the step is compiled twice."""
-        with (
-            self.distribute_strategy.scope()
-            if hasattr(self, "distribute_strategy")
-            else nullcontext()
-        ):
+        if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
-            self.compute_metrics(x, ops.convert_to_tensor(y), ops.zeros((1, self.num_classes)))
+        labels = ops.convert_to_tensor(found.first_labels)
+        for part in (self._compile_loss, self._compile_metrics):
+            if part is not None and not part.built:
+                part.build(labels, ops.zeros((len(labels), self.num_classes)))
 
     def _aim_at(self, radius: float) -> None:
         self.radius = radius
         if self._own_loss:
             self.loss.radius = radius
+            if keras.backend.backend() == "jax":
+                self.train_function = self.test_function = None
 
     def restart(self, radius: float, learning_rate: float, emphasis: Any = 1.0) -> None:
         """Forget all training and take new settings, but keep the compiled training step.
@@ -313,6 +333,17 @@ class CRN(keras.Model):
             variable.assign(ops.zeros_like(variable))
         self.learning_rate = self.optimizer.learning_rate = learning_rate
 
+    def fix_head_length(self) -> None:
+        """Scale the head to unit columns on average, if the objective leaves its length free.
+
+        No label or radius changes, and one fit's calibration then serves another.
+        """
+        if self.objective == "radius":
+            kernel, bias = self.chain[-1].get_weights()
+            centred = kernel - (kernel.mean(axis=1, keepdims=True) if len(bias) > 1 else 0)
+            factor = math.sqrt(len(bias) / (centred**2).sum())
+            self.chain[-1].set_weights([kernel * factor, bias * factor])
+
     def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
         own: list[keras.callbacks.Callback] = []
         tangent = isinstance(
@@ -333,6 +364,8 @@ class CRN(keras.Model):
             "num_classes",
             "hidden_units",
             "radius",
+            "jitter",
+            "saturation",
             "recipe",
             "seed",
             *_recipes.RECIPES["default"],

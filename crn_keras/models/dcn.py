@@ -1,5 +1,6 @@
 """The Deep Convex Network."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -76,6 +77,4 @@ class DCN(LayerwiseModel):
         return [Standardization(dtype="float32")], modules
 
     def _solver(self, plan: Plan, roughly: bool = False) -> Solve:
-        return lambda design, labels, weights, start: solve_least_squares(
-            design, labels, self.num_classes, C=plan["C"], sample_weight=weights
-        )
+        return partial(solve_least_squares, num_classes=self.num_classes, C=plan["C"])

@@ -1,6 +1,7 @@
 """The base of the models that are trained layer by layer, by convex solves."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,17 +10,20 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor
-from crn_keras._sources import as_array, is_batched, numpy_batches
+from crn_keras._distribution import measure_batch, placement_of, strategy_scope
+from crn_keras._sources import is_batched
 from crn_keras.losses import SVMLoss
-from crn_keras.metrics import with_own_accuracy
 from crn_keras.models import _batches
+from crn_keras.models._classifier import Classifier
+from crn_keras.models._reading import check_row_shape, read_rows
 from crn_keras.models._selection import Plan, Selection
+from crn_keras.models._solution_store import remembered
 from crn_keras.models._stack import Rows, Solve, Stack
-from crn_keras.models._survey import check_row_shape, checked_rows
+from crn_keras.numerics.blocks import RowStore, row_blocks
 from crn_keras.numerics.validation import stratified_folds
 
 
-class LayerwiseModel(keras.Model):
+class LayerwiseModel(Classifier):
     """A Keras model whose `fit` solves one convex problem a layer, with no backpropagation.
 
     Attributes:
@@ -29,7 +33,6 @@ class LayerwiseModel(keras.Model):
     # The names of a subclass's constructor arguments.
     _options: tuple[str, ...] = ()
     score_folds: int | None = None
-    input_shape: tuple
     stack: Stack
 
     def __init__(self, num_classes: int, features: Any, seed: int | None, **kwargs: Any) -> None:
@@ -53,7 +56,7 @@ class LayerwiseModel(keras.Model):
         raise NotImplementedError
 
     def _solver(self, plan: Plan, roughly: bool = False) -> Solve:
-        """Return what trains one head; `roughly` if its solutions only rank settings."""
+        """Return a partial that trains one head; `roughly` if its solutions only rank settings."""
         raise NotImplementedError
 
     def _default_loss(self) -> keras.losses.Loss:
@@ -86,6 +89,8 @@ class LayerwiseModel(keras.Model):
     def _weights_changed(self) -> None:
         self.stack.depth = int(self.stack.depth_in_use.numpy())
         self.predict_function = self.test_function = None
+        if self.features is not None:
+            self.features.weights_changed()
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         super().set_weights(weights)
@@ -101,13 +106,10 @@ class LayerwiseModel(keras.Model):
             inputs = self.features(inputs)
         return self.stack(self.flatten(ops.cast(inputs, "float32")))
 
-    def compute_output_shape(self, input_shape: tuple) -> tuple:
-        return (input_shape[0], self.num_classes)
-
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """Choose the loss and the metrics that are reported. They do not change what is solved."""
         _arguments.unused("optimizer", optimizer, True, "a model that is trained by convex solves")
-        super().compile(None, loss or self._default_loss(), **with_own_accuracy(kwargs))
+        super().compile(None, loss or self._default_loss(), **kwargs)
 
     def fit(
         self,
@@ -121,6 +123,7 @@ class LayerwiseModel(keras.Model):
         class_weight: Any = None,
         sample_weight: Any = None,
         warm_starts: dict | None = None,
+        backup_dir: str | os.PathLike | None = None,
         **others: Any,
     ) -> keras.callbacks.History:
         """Train from scratch. Callbacks see each layer as an epoch, and can stop the growth.
@@ -129,7 +132,8 @@ class LayerwiseModel(keras.Model):
         then trained on them all. `validation_data` is only reported on.
 
         Args:
-            x: An array, or a finite `tf.data.Dataset` or other source of batches.
+            x: An array, perhaps memory-mapped, or a finite `tf.data.Dataset` or other source of
+                batches, which is read once.
             y: Integer, one-hot or -1/+1 labels, for an array.
             verbose: 0 is silent; otherwise one line a layer.
             callbacks: Keras callbacks.
@@ -139,6 +143,8 @@ class LayerwiseModel(keras.Model):
             sample_weight: A weight for each row.
             warm_starts: A dict to pass to several similar fits, each of which starts its solves
                 from the last one's solutions.
+            backup_dir: A folder that keeps each finished solve. A later `fit` on the same data,
+                with the same seed, reads them instead of solving again.
 
         Returns:
             A `History` with one entry a layer.
@@ -148,14 +154,16 @@ class LayerwiseModel(keras.Model):
                 f"`{type(self).__name__}.fit` solves each layer exactly, on all rows at once, so "
                 f"these arguments do not apply: {', '.join(others)}. Leave them out."
             )
-        rows = self._read(x, y, sample_weight)
+        rows = Rows(*read_rows(x, y, sample_weight, self.num_classes))
         validation = None
         if validation_data is not None:
             _arguments.unused(
                 "validation_split", validation_split or None, True, "`validation_data`"
             )
-            parts = (validation_data,) if is_batched(validation_data) else validation_data
-            validation = self._read(*parts)
+            parts = keras.utils.unpack_x_y_sample_weight(
+                (validation_data,) if is_batched(validation_data) else validation_data
+            )
+            validation = Rows(*read_rows(*parts, self.num_classes))
             check_row_shape(validation.x.shape[1:], rows.x.shape[1:])
         elif validation_split:
             rows, validation = (
@@ -167,28 +175,24 @@ class LayerwiseModel(keras.Model):
         if not rows.weights.any():
             raise ValueError("Expected some weight on the training rows. Received: all zeros")
 
-        if not self.built:
-            self.build(rows.x.shape)
-        check_row_shape(rows.x.shape[1:], self.input_shape[1:])
-        if self.features is not None and not self.features.is_adapted:
-            self.features.adapt(rows.x)
-        rows = self._encoded(rows)
-        self._use_plan(self._choose_plan(rows))
-        return self._grow(
-            rows, validation and self._encoded(validation), callbacks, verbose, warm_starts
-        )
+        with strategy_scope(self):
+            if not self.built:
+                self.build(rows.x.shape)
+            check_row_shape(rows.x.shape[1:], self.input_shape[1:])
+            if self.features is not None and not self.features.is_adapted:
+                self.features.adapt(rows.x)
+            rows, validation = self._encoded(rows), validation and self._encoded(validation)
+            self._use_plan(self._choose_plan(rows, backup_dir))
+            assert self.plan is not None
+            solve = self._remembered_solver(self.plan, backup_dir)
+            layers = self.stack.grow(
+                rows, solve, self._folds(rows), warm_starts, placement_of(self)
+            )
+            return self._report(layers, rows, validation, callbacks, verbose)
 
-    def _read(self, x: Any, y: Any = None, sample_weight: Any = None) -> Rows:
-        if not is_batched(x):
-            x, labels = checked_rows(x, y, self.num_classes)
-            weights = np.ones(len(x)) if sample_weight is None else as_array(sample_weight)
-            return Rows(x, labels, _batches.checked_weights(weights, len(x)))
-        for name, value in (("y", y), ("sample_weight", sample_weight)):
-            _arguments.unused(name, value, True, "a dataset, which holds its own")
-        parts = [self._read(*batch) for batch in numpy_batches(x)]
-        if not parts:
-            raise ValueError("Expected data. Received: no batches")
-        return Rows(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    def _remembered_solver(self, plan: Plan, backup_dir: Any, roughly: bool = False) -> Solve:
+        solve = self._solver(plan, roughly)
+        return solve if backup_dir is None else remembered(solve, backup_dir)
 
     def _encoded(self, rows: Rows) -> Rows:
         x = rows.x if self.features is None else self.features.encode(rows.x)
@@ -201,19 +205,21 @@ class LayerwiseModel(keras.Model):
             else None
         )
 
-    def _choose_plan(self, rows: Rows) -> Plan:
+    def _choose_plan(self, rows: Rows, backup_dir: Any) -> Plan:
         plan, open_settings = self._first_plan(int((rows.weights > 0).sum()), self._width)
         if not open_settings:
             return plan
         folds = self._folds(rows)
-        selection = Selection(
-            rows, lambda p: (self._new_stack(p), self._solver(p, roughly=True), folds), self.seed
-        )
-        return selection.choose(plan, open_settings)
 
-    def _grow(
-        self, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any, starts: dict | None
+        def prepare(plan: Plan) -> tuple[Stack, Solve, Any]:
+            return self._new_stack(plan), self._remembered_solver(plan, backup_dir, True), folds
+
+        return Selection(rows, prepare, self.seed, placement_of(self)).choose(plan, open_settings)
+
+    def _report(
+        self, layers: Iterator, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any
     ) -> Any:
+        """Draw the trained layers one by one, and show each to the callbacks."""
         assert self.plan is not None
         callbacks = keras.callbacks.CallbackList(
             callbacks,
@@ -224,7 +230,6 @@ class LayerwiseModel(keras.Model):
             epochs=self.plan["depth"],
             steps=1,
         )
-        layers = self.stack.grow(rows, self._solver(self.plan), self._folds(rows), starts)
         following = validation and self.stack.follow(validation.x)
         self.stop_training, logs = False, {}
         callbacks.on_train_begin()
@@ -242,12 +247,14 @@ class LayerwiseModel(keras.Model):
         callbacks.on_train_end(logs)
         return self.history
 
-    def _measure(self, rows: Rows, scores: np.ndarray) -> dict[str, float]:
-        labels, scores, weights = map(ops.convert_to_tensor, (rows.labels, scores, rows.weights))
+    def _measure(self, rows: Rows, scores: RowStore) -> dict[str, float]:
         self.reset_metrics()
-        logs = self.compute_metrics(None, labels, scores, weights)
-        logs["loss"] = self.compute_loss(None, labels, scores, weights)
-        return {name: float(value) for name, value in logs.items()}
+        loss = 0.0
+        for block in row_blocks(*scores.shape, 2**22):
+            parts = (rows.labels[block], scores[block], rows.weights[block])
+            logs, block_loss = measure_batch(self, *map(ops.convert_to_tensor, parts))
+            loss += block_loss * len(parts[0]) / len(scores)
+        return {**logs, "loss": loss}
 
     def get_config(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in ("num_classes", "seed", *self._options)}

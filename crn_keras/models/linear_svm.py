@@ -1,5 +1,6 @@
 """The linear SVM as a Keras model."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -36,14 +37,11 @@ class SVMLayerwiseModel(LayerwiseModel):
         return SVMLoss(squared=self.svm_loss == "squared_hinge")
 
     def _solver(self, plan: Plan, roughly: bool = False) -> Solve:
-        return lambda design, labels, weights, start: solve_svm(
-            design,
-            labels,
-            self.num_classes,
+        return partial(
+            solve_svm,
+            num_classes=self.num_classes,
             C=plan["C"],
             loss=self.svm_loss,
-            sample_weight=weights,
-            start=start,
             tolerance=max(self.tolerance, 0.05) if roughly else self.tolerance,
             max_iterations=self.max_iterations,
         )

@@ -42,6 +42,11 @@ class Predictor(keras.Model):
     def radius_unit(self) -> str:
         return self.encoder.radius_unit
 
+    @property
+    def batch_size(self) -> int:
+        """How many rows to score at once. A coder makes each row far larger."""
+        return 64 if getattr(self.classifier, "features", None) else self.encoder.batch_size
+
     def __call__(self, inputs: Any, **kwargs: Any) -> Tensor:
         """Return scores for raw inputs: an array, a DataFrame or image files, as in training."""
         if ops.is_tensor(inputs) or isinstance(inputs, keras.KerasTensor):

@@ -2,11 +2,21 @@
 
 from functools import partial
 
-import numpy as np
 import scipy.linalg
 from keras import ops
 
-from crn_keras._backend import Tensor, as_tensor, full_float32, is_concrete, is_on_cpu, require
+from crn_keras._backend import (
+    Tensor,
+    as_tensor,
+    cond,
+    float64_allowed,
+    full_float32,
+    is_concrete,
+    is_on_cpu,
+    require,
+    transposed,
+    wide_linalg,
+)
 
 # An eigenvalue of W'W is off by about eps * the largest one. Those near or above 1 decide the
 # result, so each precision serves up to this ratio of the largest to max(smallest, 1).
@@ -29,34 +39,39 @@ def clip_singular_values(matrix: Tensor) -> Tensor:
     """
     matrix = as_tensor(matrix)
     if matrix.shape[0] < matrix.shape[1]:
-        return ops.transpose(clip_singular_values(ops.transpose(matrix)))
-    matrix = require(
-        ops.all(ops.isfinite(matrix)),
+        return transposed(clip_singular_values(transposed(matrix)))
+    largest = ops.max(ops.abs(matrix))
+    is_finite = ops.all(ops.isfinite(matrix))
+    # An SVD of NaN may never end.
+    finite = cond(is_finite, lambda: matrix, lambda: ops.zeros_like(matrix))
+    with full_float32(), float64_allowed():
+        clipped = cond(
+            largest < _LARGEST_GRAM_ENTRY,
+            partial(_clip_by_gram, finite, "float32"),
+            partial(_clip_by_svd, finite),
+        )
+    return require(
+        is_finite,
         "Expected a finite kernel, received one with NaN or infinity. "
         "Training has diverged, or the inputs are not finite.",
-        matrix,
+        clipped,
     )
-    with full_float32():
-        return ops.cond(
-            ops.max(ops.abs(matrix)) < _LARGEST_GRAM_ENTRY,
-            partial(_clip_by_gram, matrix, "float32"),
-            partial(_clip_by_svd, matrix),
-        )
 
 
 def _clip_by_gram(matrix: Tensor, dtype: str) -> Tensor:
+    # Operators, because on JAX and PyTorch most of `keras.ops` narrows float64 to float32.
     tall = ops.cast(matrix, dtype)
-    values, vectors = _eigh(ops.matmul(ops.transpose(tall), tall))
+    values, vectors = _eigh(transposed(tall) @ tall)
     floored = ops.maximum(values, 1.0)
 
     def shrink() -> Tensor:
-        gains = ops.rsqrt(floored)
+        gains = ops.cast(ops.rsqrt(floored), dtype)
         # The basis is orthogonal only to rounding. Subtracting the excess keeps that error off
         # the directions that stay, but cancels badly where most of the matrix goes.
-        clipped = ops.cond(
+        clipped = cond(
             floored[-1] < 4.0,
-            lambda: tall - ops.matmul(tall, _from_spectrum(vectors, 1.0 - gains)),
-            lambda: ops.matmul(tall, _from_spectrum(vectors, gains)),
+            lambda: tall - tall @ _from_spectrum(vectors, 1.0 - gains),
+            lambda: tall @ _from_spectrum(vectors, gains),
         )
         return ops.cast(clipped, matrix.dtype)
 
@@ -68,16 +83,16 @@ def _clip_by_gram(matrix: Tensor, dtype: str) -> Tensor:
         accurate = floored[-1] <= _NEARLY_CONTRACTIVE
     else:
         accurate = floored[-1] <= _WIDEST_SPREAD[dtype] * floored[0]
-    return ops.cond(accurate, shrink, more_precisely)
+    return cond(accurate, shrink, more_precisely)
 
 
 def _from_spectrum(vectors: Tensor, values: Tensor) -> Tensor:
-    return ops.matmul(vectors * values, ops.transpose(vectors))
+    return (vectors * values) @ transposed(vectors)
 
 
 def _clip_by_svd(matrix: Tensor) -> Tensor:
-    left, values, right = ops.svd(ops.cast(matrix, "float64"), full_matrices=False)
-    return ops.cast(ops.matmul(left * ops.minimum(values, 1.0), right), matrix.dtype)
+    left, values, right = wide_linalg().svd(ops.cast(matrix, "float64"), full_matrices=False)
+    return ops.cast((left * ops.cast(ops.minimum(values, 1.0), "float64")) @ right, matrix.dtype)
 
 
 def _uses_lapack(gram: Tensor) -> bool:
@@ -87,6 +102,8 @@ def _uses_lapack(gram: Tensor) -> bool:
 
 def _eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
     if not _uses_lapack(gram):
-        return ops.eigh(gram)
-    values, vectors = scipy.linalg.eigh(np.asarray(gram), driver="evd", check_finite=False)
+        return wide_linalg().eigh(gram)
+    values, vectors = scipy.linalg.eigh(
+        ops.convert_to_numpy(gram), driver="evd", check_finite=False
+    )
     return ops.convert_to_tensor(values), ops.convert_to_tensor(vectors)

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse
 
-from crn_keras.numerics.svm.design import row_blocks
+from crn_keras.numerics.blocks import row_blocks
 
 
 def zca(rows: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray]:

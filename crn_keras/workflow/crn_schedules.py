@@ -35,6 +35,12 @@ def in_whole_rounds(steps: int) -> int:
     return math.ceil(steps / (ROUNDS * STEPS_A_CALL)) * ROUNDS * STEPS_A_CALL
 
 
+def steps_a_pass(rows: int, batch_size: int) -> int:
+    """Return the steps of about one pass; of a long one, as many as fill whole calls."""
+    steps = math.ceil(rows / batch_size)
+    return STEPS_A_CALL * round(steps / STEPS_A_CALL) if steps > 10 * STEPS_A_CALL else steps
+
+
 def has_columns(x: np.ndarray) -> bool:
     """Whether features are standardised columns. Pixels and rectified ones are not negative."""
     return x.ndim == 2 and x.shape[1] <= 4096 and x[:1000].min() < 0
@@ -49,7 +55,7 @@ def schedules_for(
     # Radii are first written as shares of the gap.
     if rows > MANY_ROWS:
         steps = max(min(30 * rows // 256, 16_000), 3 * rows // 256)
-        tried = [Schedule(0.2, wide, 3e-3, 256, steps, 0.5)]
+        tried = [Schedule(0.2, wide, 5e-3, 256, steps, 0.5)]
     elif rows > SMALL_ROWS:
         tried = [
             Schedule(0.15, wide, 3e-3, 256, min(rows // 3, 2_000_000 // width + 1000, 6000), 0.25),
@@ -71,7 +77,7 @@ def schedules_for(
         schedule = schedule if weighted else schedule._replace(emphasis=0.0)
         steps = in_whole_rounds(schedule.steps)
         if settings.epochs:
-            steps = settings.epochs * math.ceil(rows / schedule.batch_size)
+            steps = settings.epochs * steps_a_pass(rows, schedule.batch_size)
         radius = settings.radius or float(f"{schedule.radius * gap_at(schedule.emphasis):.3g}")
         hidden_units = tuple(settings.hidden_units or schedule.hidden_units)
         schedules.append(schedule._replace(radius=radius, hidden_units=hidden_units, steps=steps))

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
+from keras import ops
 
 from crn_keras._backend import compiled, full_float32
 from crn_keras._chain import UnknownBoundError
 from crn_keras.certification.radius_rule import RadiusRule
 from crn_keras.data import Examples
 from crn_keras.models import Predictor
+from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.calibration import calibration_error
 
 
@@ -35,9 +37,10 @@ def predict_features(model: Predictor, batches: Iterable[np.ndarray]) -> Iterato
     except UnknownBoundError:
         rule = None
     score = compiled(lambda features: model.classifier(features, training=False))
-    for features in batches:
+    pieces = (x[rows] for x in batches for rows in row_blocks(len(x), 1, model.batch_size))
+    for features in pieces:
         with full_float32():
-            scores = np.asarray(score(features))
+            scores = ops.convert_to_numpy(score(features))
         valid = np.isfinite(scores).all(axis=1) & np.isfinite(features).reshape(
             len(scores), -1
         ).all(axis=1)

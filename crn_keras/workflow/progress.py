@@ -24,7 +24,7 @@ class Progress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.bar.set_postfix_str(f"training accuracy {logs['accuracy']:.1%}", refresh=False)
-        self.bar.update()
+        self.bar.update(epoch + 1 - self.bar.n)
 
     def on_train_end(self, logs: Any = None) -> None:
         self.bar.close()

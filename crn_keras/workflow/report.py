@@ -13,29 +13,39 @@ from matplotlib.figure import Figure
 
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples
+from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.models import CRN, Predictor
+from crn_keras.numerics.blocks import RowStore, blocks_of, subset
 from crn_keras.numerics.svm import ConvergenceWarning, solve_svm
 from crn_keras.workflow import plots
 from crn_keras.workflow.evaluation import Predictions
-from crn_keras.workflow.fitting import Fitted
+from crn_keras.workflow.fitter import Fitted
 
 _ATTACKED_ROWS = 1000
+_BASELINE_VALUES = 2**26
 _LEAST_CERTAIN = 12
 _COLUMNS_SHOWN = 8
 
 
 def baselines(
-    features: np.ndarray, ids: np.ndarray, test_features: np.ndarray, test_ids: np.ndarray
+    features: RowStore, ids: np.ndarray, test_features: RowStore, test_ids: np.ndarray
 ) -> dict[str, float]:
     """Return the test accuracy of the commonest class, and of a linear SVM on the same features."""
     flat, test_flat = (rows.reshape(len(rows), -1) for rows in (features, test_features))
     spread = flat[:: 1 + len(flat) // 2000].var(axis=0).sum() or 1.0
+    rows = slice(None, None, 1 + flat.size // _BASELINE_VALUES)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         linear = solve_svm(
-            flat, ids, ids.max() + 1, C=5 / spread, tolerance=0.05, max_iterations=30
+            subset(flat, rows),
+            ids[rows],
+            ids.max() + 1,
+            C=5 / spread,
+            tolerance=0.05,
+            max_iterations=30,
         )
-    scores = test_flat @ linear.weights.astype(np.float32) + linear.intercepts
-    predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    weights = linear.weights.astype(np.float32)
+    scores = (block @ weights + linear.intercepts for block in blocks_of(test_flat))
+    predicted = np.concatenate([s.argmax(1) if s.shape[1] > 1 else s[:, 0] > 0 for s in scores])
     return {
         "majority_class": float(np.mean(test_ids == np.bincount(ids).argmax())),
         "linear_svm": float(np.mean(test_ids == predicted)),
@@ -48,7 +58,7 @@ def render(
     fitted: Fitted,
     metrics: dict[str, Any],
     test: Examples,
-    features: np.ndarray,
+    features: RowStore,
     predictions: Predictions,
 ) -> str:
     """Return the page for a run, from its test rows, their features and their predictions."""
@@ -79,15 +89,18 @@ def render(
         figures["certified"] = plots.certified_accuracy(right, radius, model.radius_unit, distance)
         attack = {"rows": len(rows), "tightness": np.median(radius / np.maximum(distance, 1e-300))}
 
+    doubted = np.argsort(predictions.probability, kind="stable")[:_LEAST_CERTAIN]
+    shown = test.take(np.sort(doubted)).x
+    shown = shown.load() if isinstance(shown, StreamedTable) else shown
     least_certain = [
         {
             "label": test.labels[row],
             "predicted": model.class_names[predictions.class_id[row]],
             "probability": predictions.probability[row],
             "radius": None if predictions.radius is None else predictions.radius[row],
-            **_show_input(test.x, row, model),
+            **_show_input(shown, int(np.sum(doubted < row)), row, model),
         }
-        for row in np.argsort(predictions.probability, kind="stable")[:_LEAST_CERTAIN]
+        for row in doubted
     ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("crn_keras.workflow", "."), autoescape=True
@@ -121,7 +134,7 @@ def _as_uri(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _show_input(x: Any, row: int, model: Predictor) -> dict[str, str]:
+def _show_input(x: Any, row: int, test_row: int, model: Predictor) -> dict[str, str]:
     if hasattr(x, "iloc"):
         used = [name for name in x.columns if name in model.encoder.fields()]
         cells = [f"{name} = {str(x[name].iloc[row])[:40]}" for name in used[:_COLUMNS_SHOWN]]
@@ -140,8 +153,8 @@ def _show_input(x: Any, row: int, model: Predictor) -> dict[str, str]:
             else pixels.astype(np.uint8)
         )
     else:
-        return {"text": f"Test row {row}"}
+        return {"text": f"Test row {test_row}"}
     image.thumbnail((64, 64))
     image.save(file := io.BytesIO(), "PNG")
     uri = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
-    return {"image": uri, "text": value.name if isinstance(value, Path) else f"Test row {row}"}
+    return {"image": uri, "text": value.name if isinstance(value, Path) else f"Test row {test_row}"}

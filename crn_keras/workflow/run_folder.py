@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crn_keras import __version__
+from crn_keras import __version__, zoo
 from crn_keras._files import flush_to_disk, staging_folder
 from crn_keras.data.examples import Layout
 
@@ -30,6 +31,7 @@ class Run(NamedTuple):
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a place where a new run would destroy something, or cannot be written."""
+    _finish_replacing(folder.resolve())
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise ValueError(f"Cannot write the run '{folder}': '{nearest}' is not a writable folder.")
@@ -44,24 +46,44 @@ def check_destination(folder: Path, overwrite: bool) -> None:
             raise ValueError(f"The run '{folder}' already exists. Pass --overwrite to replace it.")
 
 
+def resume_folder(folder: Path) -> Path:
+    """Return where the unfinished work for the run `folder` is kept."""
+    folder = folder.resolve()
+    return folder.with_name(f"{folder.name}.resume")
+
+
 @contextlib.contextmanager
 def new_run(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yield an empty folder to fill; once it is full, it takes the place of `folder`."""
     folder = folder.resolve()
-    with staging_folder(folder.parent) as staging:
+    # What a kill leaves there is cleared when the run is finished.
+    with staging_folder(resume_folder(folder)) as staging:
         yield staging
         flush_to_disk(staging)
         # Again, because training takes long enough for another run to have arrived.
         check_destination(folder, overwrite)
-        if not (folder / RECORD).exists():
-            staging.replace(folder)
-            return
-        old = folder.rename(staging.with_name(staging.name.replace("unfinished", "replaced")))
-        staging.rename(folder)
-        for child in old.iterdir():
-            if not (folder / child.name).exists():
-                child.rename(folder / child.name)
-        old.rename(staging)
+        if (folder / RECORD).exists():
+            folder.rename(_replaced(folder))
+        staging.replace(folder)
+        _finish_replacing(folder)
+
+
+def _replaced(folder: Path) -> Path:
+    return folder.parent / f".{folder.name}.replaced"
+
+
+def _finish_replacing(folder: Path) -> None:
+    """Complete a replacement, or undo one that was killed between its two renames."""
+    old = _replaced(folder)
+    if not old.is_dir():
+        return
+    if not (folder / RECORD).exists():
+        old.replace(folder)
+        return
+    for child in old.iterdir():
+        if not (folder / child.name).exists():
+            child.rename(folder / child.name)
+    shutil.rmtree(old)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -74,8 +96,14 @@ def write_record(folder: Path, **content: Any) -> None:
     )
 
 
+def is_trained_preset(folder: Path) -> bool:
+    return not folder.exists() and str(folder) in zoo.list_presets(trained=True)
+
+
 def read_layout(folder: Path) -> Layout:
     """Check that `folder` is a run that this release can read, and return its data's layout."""
+    if is_trained_preset(folder):
+        return Layout()
     if not (folder / RECORD).is_file():
         raise ValueError(f"'{folder}' is not a run: it has no {RECORD}.")
     with _damage_named(folder / RECORD):
@@ -89,7 +117,9 @@ def read_layout(folder: Path) -> Layout:
 
 
 def open_run(folder: str | os.PathLike) -> Run:
-    """Load a run. Nothing is unpickled."""
+    """Load a run, or a trained model of the zoo by its name. Nothing is unpickled."""
+    if is_trained_preset(Path(folder)):
+        return Run(zoo.load_trained(str(folder)), Layout())
     layout = read_layout(Path(folder))
     return Run(load_model(Path(folder) / MODEL), layout)
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import gc
-import hashlib
 import json
 import logging
 import math
@@ -18,13 +17,17 @@ from typing import Any
 import keras_tuner
 import numpy as np
 
+from crn_keras import _arguments
+from crn_keras.numerics.blocks import RowStore, as_rows, is_on_disk, save_rows
 from crn_keras.tuning import spaces
 from crn_keras.tuning.journal import Journal
 from crn_keras.tuning.oracle import FunctionTuner, JournalOracle, best_trial
 from crn_keras.tuning.workers import run_workers
 from crn_keras.workflow import training
+from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.crn_schedules import has_columns, in_whole_rounds
-from crn_keras.workflow.fitting import Choice, Fitted, fitter_for
+from crn_keras.workflow.fitter import Choice, Fitted
+from crn_keras.workflow.fitting import fitter_for
 from crn_keras.workflow.settings import Search, Settings
 
 logger = logging.getLogger(__name__)
@@ -52,12 +55,13 @@ def tune(
     """
     plan, folder = search or Search(), Path(out).resolve()
     plan.check(settings or Settings())
+    _arguments.unused("strategy", options.get("strategy"), True, "a search")
 
     def fit(
-        x: np.ndarray, labels: np.ndarray, num_classes: int, settings: Settings, verbose: bool
+        x: RowStore, labels: np.ndarray, num_classes: int, settings: Settings, **options: Any
     ) -> Fitted:
         deadline = time.monotonic() + 60 * (plan.minutes or math.inf)
-        trials = _Trials(x, labels, num_classes, settings, plan, verbose)
+        trials = _Trials(x, labels, num_classes, settings, plan, **options)
         return trials.search(folder.with_name(f"{folder.name}.search.json"), deadline)
 
     return training.train(source, out, settings=settings, fit=fit, **options)
@@ -81,12 +85,12 @@ class _Trials:
 
     def __init__(
         self,
-        x: np.ndarray,
+        x: RowStore,
         labels: np.ndarray,
         num_classes: int,
         settings: Settings,
         plan: Search,
-        verbose: bool,
+        **options: Any,
     ) -> None:
         self.fitter = fitter_for(
             x,
@@ -94,8 +98,8 @@ class _Trials:
             num_classes,
             settings,
             folds=plan.folds,
-            verbose=verbose,
             most_held_out=10_000,
+            **options,
         )
         if not self.fitter.masks:
             raise ValueError(f"{len(x)} rows are too few to hold any out for a search.")
@@ -106,14 +110,13 @@ class _Trials:
 
     def search(self, path: Path, deadline: float) -> Fitted:
         fitter = self.fitter
-        digest = hashlib.sha256(np.ascontiguousarray(fitter.x).data)
-        digest.update(f"{fitter.x.shape} {fitter.labels.tolist()}".encode())
         space = {
             **dataclasses.asdict(self.settings),
             "folds": self.plan.folds,
             "certified_at": self.plan.certified_at,
         }
-        journal = Journal(path, {"data": digest.hexdigest(), "settings": space})
+        del space["preset"]
+        journal = Journal(path, {"data": digest_of(fitter.x, fitter.labels), "settings": space})
         if journal.default:
             logger.info("Resuming after %d trials", len(journal.trials))
         else:
@@ -126,7 +129,8 @@ class _Trials:
         oracle = JournalOracle(
             self.objective, hp, first, journal, budget, deadline, self.settings.seed
         )
-        verbose, fitter.verbose = fitter.verbose, False
+        # The journal keeps finished trials, so they need no backup.
+        kept, fitter.verbose, fitter.backup = (fitter.verbose, fitter.backup), False, None
         with tempfile.TemporaryDirectory() as scratch, _quick_collections():
             tuner = FunctionTuner(oracle, self.evaluate, scratch)
             if self.plan.workers == 1:
@@ -138,7 +142,7 @@ class _Trials:
                     [sys.executable, "-m", "crn_keras.cli.worker", scratch],
                     self.plan.workers,
                 )
-        fitter.verbose = verbose
+        fitter.verbose, fitter.backup = kept
 
         best = best_trial(journal.trials, self.objective)
         if best is None:
@@ -225,9 +229,10 @@ class _Trials:
         }
 
     def _write_job(self, folder: Path) -> None:
-        np.save(folder / "x.npy", self.fitter.x)
+        save_rows(folder / "x.npy", self.fitter.x)
         np.save(folder / "labels.npy", self.fitter.labels)
         parts = {
+            "on_disk": is_on_disk(self.fitter.x),
             "settings": dataclasses.asdict(self.settings),
             "plan": dataclasses.asdict(self.plan),
         }
@@ -239,9 +244,10 @@ class _Trials:
 def work(folder: Path) -> None:
     """Run the chief's trials on the job that it wrote to `folder`."""
     job = json.loads((folder / "job.json").read_text())
-    arrays = np.load(folder / "x.npy", mmap_mode="r"), np.load(folder / "labels.npy")
+    x = np.load(folder / "x.npy", mmap_mode="r")
+    arrays = as_rows(x) if job["on_disk"] else np.asarray(x), np.load(folder / "labels.npy")
     trials = _Trials(
-        *arrays, job["num_classes"], Settings(**job["settings"]), Search(**job["plan"]), False
+        *arrays, job["num_classes"], Settings(**job["settings"]), Search(**job["plan"])
     )
     trials.default = job["default"]
     oracle = keras_tuner.Oracle(keras_tuner.Objective(trials.objective, "max"))

@@ -1,8 +1,10 @@
 """What a user can decide about a run."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from crn_keras import _arguments
+from crn_keras.zoo.presets import preset_named
 
 # Each model, with the settings that apply to it alone.
 MODELS = {
@@ -18,7 +20,8 @@ class Settings:
     """The settings of a run. Those left at None are chosen from the training data.
 
     Attributes:
-        model: `"crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`.
+        model: `"crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`. The default is a CRN.
+        preset: A recipe of `crn_keras.zoo`. It names the model; other settings overrule it.
         seed: Fixes the held-out rows, the initial weights and the order of rows.
         radius: The certified radius that a CRN is trained for, in the run's unit.
         epochs: Passes of a CRN over the data.
@@ -26,12 +29,13 @@ class Settings:
         C: Weight of the summed loss.
         depth: Number of layers.
         codes: Size of a codebook to encode the features with first; by patches, for images.
-        backbone: A pretrained network that turns images into features.
+        backbone: A network that turns images into features.
         categorical: Columns to treat as categories.
         ignore: Columns to leave out.
     """
 
-    model: str = "crn"
+    model: Any = None
+    preset: str | None = None
     seed: int = 0
     radius: float | None = None
     epochs: int | None = None
@@ -44,6 +48,11 @@ class Settings:
     ignore: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        preset = preset_named(self.preset) if self.preset else None
+        if preset and self.model not in (None, preset.model):
+            raise ValueError(f"The preset {self.preset} is a {preset.model}, not a {self.model}.")
+        object.__setattr__(self, "model", preset.model if preset else self.model or "crn")
+        object.__setattr__(self, "backbone", self.backbone or (preset and preset.backbone))
         own = MODELS[_arguments.one_of("model", self.model, MODELS)]
         _arguments.integer("seed", self.seed, minimum=0)
         for name in sorted({name for names in MODELS.values() for name in names}):
@@ -53,6 +62,10 @@ class Settings:
                 check = _arguments.positive if name in ("radius", "C") else _arguments.integer
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Return those of the named settings that are not left open."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +89,7 @@ class Search:
 
     def check(self, settings: Settings) -> None:
         _arguments.one_of("model", settings.model, ("crn", "r2svm"))
+        _arguments.unused("preset", settings.preset, True, "a search")
         _arguments.unused(
             "certified_at", self.certified_at, settings.model != "crn", "the model r2svm"
         )

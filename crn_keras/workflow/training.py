@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from crn_keras import data
+from crn_keras._distribution import KerasPlacement
 from crn_keras.data import Examples, Splits
 from crn_keras.data.labels import class_names_of
 from crn_keras.export import to_serving
 from crn_keras.models import Predictor
 from crn_keras.models.predictor import positions_of
+from crn_keras.numerics.blocks import blocks_of
 from crn_keras.numerics.validation import stratified_folds
 from crn_keras.workflow import evaluation, report, run_folder
-from crn_keras.workflow.fitting import Fitted, fit_classifier
+from crn_keras.workflow.backup import Backup, digest_of
+from crn_keras.workflow.fitter import Fitted
+from crn_keras.workflow.fitting import fit_classifier
 from crn_keras.workflow.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -33,9 +37,13 @@ def train(
     settings: Settings | None = None,
     overwrite: bool = False,
     verbose: bool = False,
+    strategy: Any = None,
     fit: Callable[..., Fitted] = fit_classifier,
 ) -> dict[str, Any]:
     """Train, evaluate and export a model, and write the run folder `out` in one rename.
+
+    Until then each finished epoch or layer is kept in `OUT.resume`, and the same call goes on from
+    there.
 
     Args:
         source: Whatever `crn_keras.data.load` takes, or what it returned. Without a test split, a
@@ -45,20 +53,23 @@ def train(
         settings: The model and its settings.
         overwrite: Whether to replace a run at `out`.
         verbose: Whether to show progress bars.
+        strategy: A `tf.distribute` strategy. Every worker makes this call with the same data.
         fit: What trains the classifier; `tune` passes its search.
 
     Returns:
-        The content of `metrics.json`.
+        The content of `metrics.json`. Workers other than the chief write nothing, and return `{}`.
     """
     settings, out = settings or Settings(), Path(out)
-    run_folder.check_destination(out, overwrite)
+    placement = KerasPlacement(strategy)
+    if not placement.worker:
+        run_folder.check_destination(out, overwrite)
     splits = source if isinstance(source, Splits) else data.load(source, label)
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
     training, test = (
         (splits.train, splits.test) if splits.test else hold_out(splits.train, settings.seed)
     )
 
-    class_names, encoder = _class_names_and_encoder(training, settings)
+    class_names, ids, encoder = _classes_and_encoder(training, settings)
     if not set(test.labels) & set(class_names):
         raise ValueError(f"No test label is a training class. Expected some of {class_names[:10]}.")
     logger.info(
@@ -74,19 +85,21 @@ def train(
     if len(notes) > _MOST_NOTES_SHOWN:
         logger.info("  and %d more columns; see the report", len(notes) - _MOST_NOTES_SHOWN)
     # Both before training, so that a bad test row does not cost the wait.
-    features, test_features = encoder.features(training.x), encoder.features(test.x)
+    features, test_features = encoder.stored_features(training.x), encoder.stored_features(test.x)
+    backup = Backup(run_folder.resume_folder(out), (digest_of(features, ids), settings), placement)
     fitted = fit(
-        features, positions_of(training.labels, class_names), len(class_names), settings, verbose
+        features, ids, len(class_names), settings, verbose=verbose, backup=backup, strategy=strategy
     )
+    if placement.worker:
+        return {}
     model = Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
 
-    batches = (
-        test_features[i : i + encoder.batch_size] for i in range(0, len(test), encoder.batch_size)
+    predictions = evaluation.joined(
+        evaluation.predict_features(model, blocks_of(test_features, 2**22))
     )
-    predictions = evaluation.joined(evaluation.predict_features(model, batches))
     metrics = evaluation.summarise(model, predictions, test.labels)
     metrics["baselines"] = report.baselines(
-        features, model.class_ids(training.labels), test_features, model.class_ids(test.labels)
+        features, ids, test_features, model.class_ids(test.labels)
     )
     logger.info("Writing the model, its export and the report")
     with run_folder.new_run(out, overwrite) as folder:
@@ -105,6 +118,7 @@ def train(
         )
         page = report.render(out.name, model, fitted, metrics, test, test_features, predictions)
         (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
+    backup.remove()
     return metrics
 
 
@@ -113,25 +127,29 @@ def fit_predictor(
 ) -> Predictor:
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
     settings = settings or Settings()
-    class_names, encoder = _class_names_and_encoder(examples, settings)
-    ids = positions_of(examples.labels, class_names)
-    fitted = fit_classifier(encoder.features(examples.x), ids, len(class_names), settings, verbose)
+    class_names, ids, encoder = _classes_and_encoder(examples, settings)
+    features = encoder.stored_features(examples.x)
+    fitted = fit_classifier(features, ids, len(class_names), settings, verbose=verbose)
     return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
 
 
 def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
     """Split off a fifth of each class. A class's only row stays in training."""
-    ids = np.unique(examples.labels.astype(str), return_inverse=True)[1]
+    ids = positions_of(examples.labels, sorted(set(map(str, examples.labels))))
     held_out = (stratified_folds(ids, 5, seed) == 0) & (np.bincount(ids)[ids] > 1)
     if not held_out.any():
         raise ValueError(f"{len(ids)} rows are too few to hold any out for testing.")
     return examples.take(np.flatnonzero(~held_out)), examples.take(np.flatnonzero(held_out))
 
 
-def _class_names_and_encoder(examples: Examples, settings: Settings) -> tuple[list[str], Any]:
+def _classes_and_encoder(
+    examples: Examples, settings: Settings
+) -> tuple[list[str], np.ndarray, Any]:
+    """Return the class names, the index of each row's, and the preprocessing."""
     class_names = class_names_of(examples.labels)
-    options = {name: getattr(settings, name) for name in ("categorical", "ignore", "backbone")}
-    return class_names, data.encoder_for(examples.x, **options)
+    ids = positions_of(examples.labels, class_names)
+    options = settings.given("categorical", "ignore", "backbone", "seed")
+    return class_names, ids, data.encoder_for(examples.x, labels=ids, **options)
 
 
 def _some(names: list[str]) -> str:

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs
+from helpers import as_array, blobs
 
 from crn_keras import certify
 from crn_keras.certification import minimum_norm_attack
@@ -24,7 +24,7 @@ def test_finds_the_exact_distance_of_a_linear_model(scale):
 
 def test_examples_have_another_label_and_lie_at_the_stated_distance(trained_crn):
     found, certificate = minimum_norm_attack(trained_crn, X), certify(trained_crn, X)
-    assert (np.argmax(trained_crn(found.example), axis=1) != certificate.label).all()
+    assert (as_array(trained_crn(found.example)).argmax(axis=1) != certificate.label).all()
     np.testing.assert_allclose(np.linalg.norm(found.example - X, axis=1), found.distance, rtol=1e-5)
     assert np.median(certificate.radius / found.distance) > 0.7
     assert (certificate.radius <= found.distance).all()

@@ -2,10 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import blobs, spectral_norm
+from helpers import as_array, blobs, spectral_norm
 from keras import layers
 
 from crn_keras import certify
+from crn_keras._backend import gradient_of_sum
 from crn_keras.certification import bounds, lipschitz_bound, minimum_norm_attack, training_margin
 from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
 from crn_keras.models import CRN
@@ -29,7 +30,7 @@ def test_radius_is_the_formula_less_a_small_allowance():
     model = with_random_weights(sequential(layers.Dense(9, "relu"), layers.Dense(4)))
     hidden, _, head, _ = (weight.astype(np.float64) for weight in model.get_weights())
     labels, radii, _ = certify(model, X)
-    for scores, label, radius in zip(model(X).numpy(), labels, radii, strict=True):
+    for scores, label, radius in zip(as_array(model(X)), labels, radii, strict=True):
         gaps = [
             (scores[label] - scores[j]) / np.linalg.norm(head[:, label] - head[:, j])
             for j in range(4)
@@ -63,7 +64,7 @@ HEADS = {"svm": lambda: [SVMHead(3)], "softmax": lambda: [layers.Dense(3), layer
 def test_no_attack_beats_a_certificate(stack, head):
     model = with_random_weights(sequential(*STACKS[stack](), *HEADS[head]()))
     certificate, attack = certify(model, X), minimum_norm_attack(model, X)
-    np.testing.assert_array_equal(certificate.label, np.argmax(model(X), axis=1))
+    np.testing.assert_array_equal(certificate.label, np.argmax(as_array(model(X)), axis=1))
     assert np.isfinite(attack.distance).mean() > 0.5
     assert (certificate.radius > 0).mean() > 0.9
     assert (certificate.radius <= attack.distance).all()
@@ -71,8 +72,10 @@ def test_no_attack_beats_a_certificate(stack, head):
 
 @pytest.mark.parametrize("activation", bounds._SLOPES, ids=lambda function: function.__name__)
 def test_slopes_of_activations(activation):
-    grid = tf.constant(np.linspace(-8, 8, 160_001))
-    steepest = np.abs(np.diff(activation(grid))).max() / 1e-4
+    grid = keras.ops.convert_to_tensor(np.linspace(-8, 8, 160_001), "float32")
+    steepest = np.abs(
+        as_array(gradient_of_sum(activation, grid, keras.ops.ones_like(grid))[1])
+    ).max()
     assert steepest * (1 - 1e-6) <= bounds._SLOPES[activation] <= steepest * 1.001
 
 
@@ -86,7 +89,7 @@ def test_sound_to_the_last_bit_at_any_scale_of_weights(scale):
     x = random.standard_normal((500, 300)).astype(np.float32)
     labels, radii, _ = certify(model, x)
     moved = x - ((2 * labels - 1) * radii)[:, None] * direction.T / np.linalg.norm(direction)
-    np.testing.assert_array_equal(np.asarray(model(moved))[:, 0] > 0, labels)
+    np.testing.assert_array_equal(as_array(model(moved))[:, 0] > 0, labels)
     np.testing.assert_allclose(
         radii, np.abs(x @ direction)[:, 0] / np.linalg.norm(direction), atol=0.02
     )

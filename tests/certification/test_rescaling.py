@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import blobs
+from helpers import as_array, blobs
 from keras import layers
 
 from crn_keras.certification import lipschitz_bound, to_contractive
@@ -29,13 +29,13 @@ def test_same_probabilities_from_contractive_layers(classes):
     twin = to_contractive(model)
     assert lipschitz_bound(model) > 5
     assert lipschitz_bound(twin) == pytest.approx(1, abs=1e-5)
-    np.testing.assert_allclose(keras.ops.softmax(twin(X)), model(X), atol=1e-4)
+    np.testing.assert_allclose(as_array(keras.ops.softmax(twin(X))), as_array(model(X)), atol=1e-4)
 
 
 def test_takes_the_unconstrained_baseline():
     model = CRN(3, (8,), recipe="unconstrained_svm", scale_inputs=True)
     model.fit(X, Y, verbose=0)
-    np.testing.assert_allclose(to_contractive(model)(X), model(X), atol=1e-4)
+    np.testing.assert_allclose(as_array(to_contractive(model)(X)), as_array(model(X)), atol=1e-4)
 
 
 def test_a_layer_that_does_not_commute_with_scaling_is_refused():

@@ -33,6 +33,7 @@ def test_stays_contractive_with_no_callback(use_ema):
     assert largest_hidden_norm(model) <= 1 + 1e-5
 
 
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="the loop is TensorFlow's")
 def test_stays_contractive_in_a_custom_loop():
     model, optimizer, (x, y) = network(activation="maxmin"), keras.optimizers.SGD(1.0), blobs()
     before = model.layers[0].kernel.numpy()

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import accuracy, blobs, largest_hidden_norm
+from helpers import accuracy, as_array, blobs, largest_hidden_norm
 from sklearn.datasets import load_digits
 
 from crn_keras import certify
@@ -72,7 +72,7 @@ def test_a_larger_target_gives_more_rows_that_radius():
 
 
 def test_the_seed_fixes_the_model():
-    first, same, other = (fitted(seed=seed)(X) for seed in (1, 1, 2))
+    first, same, other = (as_array(fitted(seed=seed)(X)) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, same)
     assert not np.allclose(first, other)
 
@@ -88,13 +88,16 @@ def test_every_form_of_label_trains_the_same_model():
     x, y = blobs(classes=2)
     forms = [(y, {0: 3.0}), (2 * y - 1, {-1: 3.0}), (np.eye(2)[y], {0: 3.0})]
     scores = [
-        fitted(x, labels, num_classes=2, fit_options={"class_weight": w})(x) for labels, w in forms
+        as_array(fitted(x, labels, num_classes=2, fit_options={"class_weight": w})(x))
+        for labels, w in forms
     ]
-    scores.append(fitted(x, y, num_classes=2, fit_options={"sample_weight": 3.0 - 2 * y})(x))
+    scores.append(
+        as_array(fitted(x, y, num_classes=2, fit_options={"sample_weight": 3.0 - 2 * y})(x))
+    )
     assert scores[0].shape == (len(x), 2)
     for other in scores[1:]:
         np.testing.assert_allclose(other, scores[0], atol=1e-5)
-    assert not np.allclose(fitted(x, y, num_classes=2)(x), scores[0], atol=1e-3)
+    assert not np.allclose(as_array(fitted(x, y, num_classes=2)(x)), scores[0], atol=1e-3)
 
 
 def test_datasets_and_generators():
@@ -138,7 +141,7 @@ def test_a_loaded_model_trains_on_as_the_original_does(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     for each in (model, loaded):
         each.fit(X, Y, epochs=2, verbose=0)
-    np.testing.assert_allclose(loaded(X), model(X), atol=1e-5)
+    np.testing.assert_allclose(as_array(loaded(X)), as_array(model(X)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

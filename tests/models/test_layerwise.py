@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import accuracy, blobs, spirals
+from helpers import accuracy, as_array, blobs, spirals
 from scipy.special import expit
 from sklearn.datasets import make_moons
 from sklearn.linear_model import Ridge
@@ -76,12 +76,12 @@ def test_a_dcn_module_is_ridge_regression_on_sigmoids_of_all_that_came_before():
         hidden = expit(inputs.astype(np.float64) @ module.kernel.numpy() + module.bias.numpy())
         outputs = Ridge(alpha=0.5).fit(hidden, 2 * np.eye(3)[Y] - 1).predict(hidden)
         inputs = np.hstack([inputs, outputs])
-    np.testing.assert_allclose(model(X), outputs, atol=1e-3)
+    np.testing.assert_allclose(as_array(model(X)), outputs, atol=1e-3)
 
 
 def test_linear_svm_matches_liblinear_and_has_exact_radii():
     model = fit(LinearSVM(3, C=0.1, tolerance=1e-9))
-    np.testing.assert_allclose(model(X), liblinear(X).decision_function(X), atol=1e-3)
+    np.testing.assert_allclose(as_array(model(X)), liblinear(X).decision_function(X), atol=1e-3)
     np.testing.assert_allclose(
         certify(model, X).radius, minimum_norm_attack(model, X).distance, rtol=2e-3, atol=1e-4
     )
@@ -115,14 +115,16 @@ def test_history_has_one_entry_a_layer_and_ends_as_evaluate_does(make):
 @each_model
 def test_a_dataset_trains_the_same_model(make):
     batches = tf.data.Dataset.from_tensor_slices((X, np.eye(3)[Y])).batch(50)
-    np.testing.assert_array_equal(fit(make(), batches)(X), fit(make())(X))
+    np.testing.assert_array_equal(as_array(fit(make(), batches)(X)), as_array(fit(make())(X)))
 
 
 @each_model
 def test_class_weights_are_sample_weights(make):
-    weighted = fit(make(), class_weight={0: 9.0})(X)
-    np.testing.assert_array_equal(weighted, fit(make(), sample_weight=np.where(Y == 0, 9.0, 1))(X))
-    assert np.sum(np.argmax(weighted, 1) == 0) > np.sum(np.argmax(fit(make())(X), 1) == 0)
+    weighted = as_array(fit(make(), class_weight={0: 9.0})(X))
+    np.testing.assert_array_equal(
+        weighted, as_array(fit(make(), sample_weight=np.where(Y == 0, 9.0, 1))(X))
+    )
+    assert np.sum(np.argmax(weighted, 1) == 0) > np.sum(np.argmax(as_array(fit(make())(X)), 1) == 0)
 
 
 @pytest.mark.parametrize("option", ["epochs", "batch_size", "shuffle", "steps_per_epoch"])
@@ -141,11 +143,11 @@ def test_early_stopping_and_checkpoints_keep_the_best_depth(tmp_path):
         keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True, **first),
     ]
     model = fit(MODELS["r2svm"](), callbacks=callbacks)
-    expected = fit(R2SVM(3, depth=2, C=1.0, width=32, gain=1.0, seed=0))(X)
+    expected = as_array(fit(R2SVM(3, depth=2, C=1.0, width=32, gain=1.0, seed=0))(X))
     assert len(model.history.epoch) == 3
     np.testing.assert_allclose(model.predict(X, verbose=0), expected, atol=1e-5)
     np.testing.assert_allclose(
-        keras.saving.load_model(tmp_path / "best.keras")(X), expected, atol=1e-5
+        as_array(keras.saving.load_model(tmp_path / "best.keras")(X)), expected, atol=1e-5
     )
 
 
@@ -153,7 +155,7 @@ def test_a_second_fit_starts_afresh():
     model = fit(MODELS["r2svm"](), X, (Y + 1) % 3)
     model.predict(X, verbose=0)
     fresh = fit(MODELS["r2svm"]())
-    np.testing.assert_allclose(fit(model).predict(X, verbose=0), fresh(X), atol=1e-5)
+    np.testing.assert_allclose(fit(model).predict(X, verbose=0), as_array(fresh(X)), atol=1e-5)
     assert len(model.weights) == len(fresh.weights)
 
 

@@ -2,7 +2,7 @@
 
 import keras
 import numpy as np
-from helpers import blobs, run_python
+from helpers import as_array, blobs, run_python
 
 from crn_keras.layers import PatchCoder, VectorCoder
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
@@ -36,7 +36,9 @@ def test_models_load_in_a_new_process(tmp_path):
         model.save(tmp_path / f"{number}.keras")
     run_python(LOAD_AND_PREDICT, tmp_path)
     for number, model in enumerate(models):
-        np.testing.assert_allclose(np.load(tmp_path / f"{number}.npy"), model(x), atol=1e-5)
+        np.testing.assert_allclose(
+            np.load(tmp_path / f"{number}.npy"), as_array(model(x)), atol=1e-5
+        )
 
 
 def test_a_coder_keeps_its_codebook(tmp_path):
@@ -44,4 +46,6 @@ def test_a_coder_keeps_its_codebook(tmp_path):
     coder = VectorCoder(5)
     coder.adapt(x)
     keras.Sequential([keras.Input((6,)), coder]).save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), coder(x))
+    np.testing.assert_array_equal(
+        as_array(keras.saving.load_model(tmp_path / "model.keras")(x)), coder(x)
+    )

@@ -10,7 +10,7 @@ from helpers import blobs
 
 from crn_keras import workflow
 from crn_keras.data import Examples, Splits
-from crn_keras.workflow import Search, Settings, fitting
+from crn_keras.workflow import Search, Settings, crn_fitter
 
 X, Y = blobs(150, spread=0.8)
 QUICK = Settings(epochs=8, hidden_units=(8,))
@@ -69,7 +69,7 @@ def test_when_time_is_up_the_default_still_runs(tmp_path):
 
 @pytest.mark.parametrize("failures", [4, 5])
 def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeypatch):
-    validate, calls = fitting.CRNFitter.validate, []
+    validate, calls = crn_fitter.CRNFitter.validate, []
 
     def diverging(self, choice, **options):
         if options.get("with_radii") and len(calls) < failures:
@@ -77,7 +77,7 @@ def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeyp
             choice = {**choice, "learning_rate": float("inf"), "activation": "maxmin"}
         return validate(self, choice, **options)
 
-    monkeypatch.setattr(fitting.CRNFitter, "validate", diverging)
+    monkeypatch.setattr(crn_fitter.CRNFitter, "validate", diverging)
     if failures == 5:
         with pytest.raises(ValueError, match=r"All 5 trials failed.*finite kernel"):
             tune(tmp_path, trials=5)

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from crn_keras import _arguments
+from crn_keras.data import small_cnn
 from crn_keras.data.encoders.arrays import ArrayEncoder, array_encoder_for
 from crn_keras.data.encoders.base import Encoder
-from crn_keras.data.encoders.images import ImageEncoder, image_encoder_for
+from crn_keras.data.encoders.images import ImageEncoder, image_encoder_for, small_cnn_encoder_for
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
+from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.numerics.blocks import as_rows
 
 __all__ = ["ArrayEncoder", "Encoder", "ImageEncoder", "TableEncoder", "encoder_for"]
 
@@ -21,6 +24,8 @@ def encoder_for(
     categorical: Collection[str] = (),
     ignore: Collection[str] = (),
     backbone: str | None = None,
+    labels: np.ndarray | None = None,
+    seed: int = 0,
 ) -> Encoder:
     """Learn the preprocessing for training inputs.
 
@@ -28,15 +33,20 @@ def encoder_for(
         x: A DataFrame, an array of rows, or a sequence of image files or encoded images.
         categorical: Columns to treat as categories, whatever they hold.
         ignore: Columns to leave out.
-        backbone: A pretrained network that turns images into features.
+        backbone: A network that turns images into features.
+        labels: The class index of each row, for a backbone that is trained on these images.
+        seed: Fixes that training.
     """
+    x = x.sample() if isinstance(x, StreamedTable) else x
     is_table = isinstance(x, pd.DataFrame)
     _arguments.unused("backbone", backbone, is_table, "a table")
     for name, columns in (("categorical", categorical), ("ignore", ignore)):
         _arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
         return table_encoder_for(x, categorical, ignore)
-    x = np.asarray(x)
+    x = as_rows(x)
+    if backbone in small_cnn.SHIFTS:
+        return small_cnn_encoder_for(x, backbone, labels, seed)
     if backbone or x.ndim == 1:
         return image_encoder_for(x, backbone)
     return array_encoder_for(x)

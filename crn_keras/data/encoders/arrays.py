@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from crn_keras._backend import Tensor, serializable
 from crn_keras.certification.certificates import INPUT_UNIT
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
+from crn_keras.numerics.blocks import RowStore, blocks_of, column_moments
 
 
 @serializable
@@ -77,17 +78,20 @@ class ArrayEncoder(Encoder):
         }
 
 
-def array_encoder_for(x: np.ndarray) -> ArrayEncoder:
+def array_encoder_for(x: RowStore) -> ArrayEncoder:
     """Choose the units of an array: pixels/255, its own, or each column's standard deviations."""
-    highest = x.reshape(len(x), -1).max(axis=0).astype(np.float64)
-    top, lowest = highest.max(), float(x.min())
+    highest, lowest = np.full(x.size // len(x), -np.inf), np.inf
+    for block in blocks_of(x):
+        highest = np.maximum(highest, block.max(axis=0).ravel())
+        lowest = min(lowest, float(block.min()))
+    top = highest.max()
     # Flattened images show as many non-negative columns that mostly reach the same maximum.
     flattened = len(highest) >= 64 and lowest >= 0 and np.mean(highest >= 0.98 * top) >= 0.5
     if x.ndim == 2 and not flattened:
-        deviation = x.std(axis=0, dtype=np.float64)
+        mean, deviation = column_moments(x)
         return ArrayEncoder(
             x.shape[1:],
-            shift=x.mean(axis=0, dtype=np.float64),
+            shift=mean,
             divisor=np.where(deviation > 1e-30, deviation, 1.0),
             radius_unit="standard deviations of the columns",
         )

@@ -9,6 +9,8 @@ from keras import ops
 
 from crn_keras._backend import Tensor
 from crn_keras._sources import is_batched, numpy_batches
+from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"
@@ -56,9 +58,15 @@ class Encoder(keras.layers.Layer):
     def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
         """Yield the features of raw inputs, or of a `tf.data.Dataset` of them, batch by batch."""
         if is_batched(x):
-            for batch in numpy_batches(x):
-                yield from self.feature_batches(batch[0])
-            return
+            pieces: Any = (batch[0] for batch in numpy_batches(x))
+        elif isinstance(x, StreamedTable):
+            pieces = x.chunks()
+        else:
+            pieces = blocks_of(as_rows(x), 2**23) if _is_streamed(x) else [x]
+        for piece in pieces:
+            yield from self._encode(piece)
+
+    def _encode(self, x: Any) -> Iterator[np.ndarray]:
         prepared = self.prepare(x)
         for start in range(0, len(keras.tree.flatten(prepared)[0]), self.batch_size):
             rows = slice(start, start + self.batch_size)
@@ -68,6 +76,10 @@ class Encoder(keras.layers.Layer):
     def features(self, x: Any) -> np.ndarray:
         return np.concatenate(list(self.feature_batches(x)))
 
+    def stored_features(self, x: Any) -> RowStore:
+        """Like `features`, but on disk if the inputs are, or if they would take over a gibibyte."""
+        return collect(self.feature_batches(x), 0 if _is_streamed(x) else 2**30)
+
     def movable_features(self) -> np.ndarray:
         """Return 1 for the features that the radius is about, and 0 for those held fixed."""
         return np.ones(1)
@@ -75,3 +87,7 @@ class Encoder(keras.layers.Layer):
     def column_scales(self) -> dict[str, float]:
         """Return, for each numeric column, what a radius of 1 is in the column's own unit."""
         return {}
+
+
+def _is_streamed(x: Any) -> bool:
+    return isinstance(x, StreamedTable | np.memmap) or is_on_disk(x)

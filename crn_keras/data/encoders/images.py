@@ -12,7 +12,7 @@ from keras import ops
 from tqdm import tqdm
 
 from crn_keras._backend import Tensor, compiled, serializable
-from crn_keras.data import backbones, limits
+from crn_keras.data import backbones, limits, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.data.feature_cache import FeatureCache
 
@@ -30,7 +30,7 @@ class ImageEncoder(Encoder):
 
     Args:
         shape: The height, width and channels that images are brought to.
-        backbone: The name of the pretrained network, or None.
+        backbone: The name of the network, or None.
         network: That network, from pixels/255 to features.
     """
 
@@ -43,7 +43,7 @@ class ImageEncoder(Encoder):
     ) -> None:
         super().__init__(**kwargs)
         self.shape, self.backbone, self.network = tuple(shape), backbone, network
-        self.batch_size = 16 if backbone else 256
+        self.batch_size = 16 if backbone in backbones.BACKBONES else 256
         size = f"{shape[0]} x {shape[1]}"
         self.radius_unit = f"pixels/255, after resizing to {size}"
         self.notes["images"] = f"resized to {size}, {'grey' if shape[2] == 1 else 'colour'}"
@@ -85,10 +85,13 @@ class ImageEncoder(Encoder):
         import tensorflow as tf
 
         pixels, readable = self._pixels(tf.convert_to_tensor(inputs))
-        features = pixels if self.network is None else self.network(pixels, training=False)
+        features = pixels if self.network is None else self._network_features(pixels)
         return tf.where(
             tf.reshape(readable, [-1] + [1] * (len(features.shape) - 1)), features, np.nan
         )
+
+    def _network_features(self, pixels: Tensor) -> Tensor:
+        return ops.cast(self.network(pixels, training=False), "float32")
 
     def _pixels(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return pixels/255, and which images could be decoded."""
@@ -126,13 +129,13 @@ class ImageEncoder(Encoder):
             images = tf.reduce_mean(images, axis=3, keepdims=True)
         return tf.ensure_shape(images, (None, *self.shape))
 
-    def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
+    def _encode(self, x: Any) -> Iterator[np.ndarray]:
         images = self.prepare(x)
-        if self.network is None:
+        network = compiled(self._network_features) if self.network else lambda pixels: pixels
+        if self.backbone not in backbones.BACKBONES:
             for batch in self._batches(images):
-                yield ops.convert_to_numpy(self._checked_pixels(batch, _contents(batch)))
+                yield ops.convert_to_numpy(network(self._checked_pixels(batch, _contents(batch))))
             return
-        network = compiled(lambda pixels: self.network(pixels, training=False))
         with FeatureCache(f"{self.backbone} {self.shape}", self.network) as cache:
             if images.dtype == object:
                 # Decoding is quick beside the network, so a bad file is found before the wait.
@@ -179,7 +182,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ImageEncoder":
-        if config["backbone"]:
+        if config["backbone"] in backbones.BACKBONES:
             backbones.import_keras_hub()
         return cls(
             **{**config, "network": keras.saving.deserialize_keras_object(config["network"])}
@@ -193,6 +196,9 @@ def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
     if backbone:
         network = backbones.load(backbone)
         return ImageEncoder(network.input_shape[1:], backbone, network)
+    if images.ndim > 1:
+        size = images.shape[1:3] if max(images.shape[1:3]) <= _LARGEST_SIDE else (_MIXED_SIDE,) * 2
+        return ImageEncoder((*size, 3 if images.shape[3:] > (1,) else 1))
     sizes, grey = set(), True
     for image in images:
         try:
@@ -208,6 +214,15 @@ def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
     if sizes or max(size) > _LARGEST_SIDE:
         size = (_MIXED_SIDE, _MIXED_SIDE)
     return ImageEncoder((*size, 1 if grey else 3))
+
+
+def small_cnn_encoder_for(images: Any, backbone: str, labels: Any, seed: int) -> ImageEncoder:
+    """Train the CRN paper's small CNN on labelled images, and encode with it."""
+    if labels is None:
+        raise ValueError(f"The backbone {backbone} is trained on the images, so it needs `labels`.")
+    plain = image_encoder_for(images, None)
+    network = small_cnn.train(backbone, plain.stored_features(images), labels, seed)
+    return ImageEncoder(plain.shape, backbone, network)
 
 
 def _contents(images: np.ndarray) -> np.ndarray:

@@ -1,20 +1,27 @@
 """Training rows in the coordinates that the solver works in."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
 
-_BLOCK_VALUES = 2**19
+from crn_keras.numerics.blocks import (
+    BLOCK_VALUES,
+    RowStore,
+    allocate,
+    blocks_of,
+    collect,
+    is_on_disk,
+    row_blocks,
+)
+from crn_keras.numerics.placement import ALONE, Placement
+from crn_keras.numerics.svm.products import Products
+
 # Up to this many values float64 costs no time, and it spares a restart on hard problems.
 _SMALL = 2**17
-
-
-def row_blocks(rows: int, width: int, values: int = _BLOCK_VALUES) -> Iterator[slice]:
-    """Cut `rows` rows into slices of about `values` values."""
-    step = max(1, values // max(1, width))
-    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+_MOST_ROWS_IN_A_SPAN_FROM_DISK = 4096
 
 
 class Design:
@@ -25,29 +32,55 @@ class Design:
     space that they span, which holds every solution.
 
     Args:
-        blocks: The rows, in order, in blocks of any size. Only one is held at a time.
-        shape: The number of rows and of features.
+        blocks: This worker's rows, in order, in blocks of any size. One is held at a time.
+        shape: The number of those rows, and of features.
+        on_disk: Whether to keep the rows in a scratch file.
+        placement: The workers and devices.
 
     Attributes:
         matrix: The rows in the solver's coordinates.
+        products: The products with them.
         penalty: The weight of each squared coordinate in `||w||^2`.
+        factor: A preconditioner that was costly to make, left by one solve for the next.
     """
 
-    def __init__(self, blocks: Iterable[np.ndarray], shape: tuple[int, int]) -> None:
-        rows, self.features = shape
-        small = rows * self.features <= _SMALL
-        self.matrix = np.empty((rows, self.features + 1), np.float64 if small else np.float32)
-        self._mean, self._scale = _standardise_into(self.matrix, blocks)
+    def __init__(
+        self,
+        blocks: Iterable[np.ndarray],
+        shape: tuple[int, int],
+        *,
+        on_disk: bool = False,
+        placement: Placement = ALONE,
+    ) -> None:
+        self.features, self.placement = shape[1], placement
+        rows = int(placement.total(shape[0]))
+        spanned = rows < self.features and placement.workers == 1
+        spanned = spanned and (not on_disk or rows <= _MOST_ROWS_IN_A_SPAN_FROM_DISK)
+        self.matrix = allocate(
+            (shape[0], self.features + 1),
+            np.float64 if rows * self.features <= _SMALL else np.float32,
+            on_disk=on_disk and not spanned,
+        )
+        self._mean, self._scale = _standardise_into(self.matrix, blocks, rows, placement)
         self._wide: np.ndarray | None = None
         self.penalty = np.append(self._scale**-2.0, 0.0)
-        if rows < self.features:
+        if spanned:
             self._reduce_to_span()
+        self.products = Products(self.matrix, placement)
+        self.factor: np.ndarray | None = None
 
     @classmethod
-    def of(cls, x: np.ndarray) -> "Design":
+    def of(cls, x: RowStore) -> "Design":
         if x.ndim != 2 or not x.size:
             raise ValueError(f"Expected a matrix of rows by features. Received: shape={x.shape}")
-        return cls((x[block] for block in row_blocks(*x.shape)), x.shape)
+        return cls(blocks_of(x), x.shape, on_disk=is_on_disk(x))
+
+    def fingerprint(self) -> bytes:
+        """Return a digest that changes with any of the rows, and with their order."""
+        random = np.random.default_rng(self.placement.worker)
+        mix = random.standard_normal((1, len(self.matrix))).astype(self.matrix.dtype)
+        parts = (self._mean, self._scale, self.products.pull(mix))
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
     def _reduce_to_span(self) -> None:
         wide = self.matrix[:, :-1]
@@ -62,7 +95,7 @@ class Design:
         self.penalty = np.append(np.ones(len(wide)), 0.0)
 
     def _column_blocks(self) -> Iterator[slice]:
-        return row_blocks(self.features, len(self.matrix), 8 * _BLOCK_VALUES)
+        return row_blocks(self.features, len(self.matrix), 8 * BLOCK_VALUES)
 
     def _solve_factor(self, vectors: Any, *, transposed: bool) -> np.ndarray:
         upper = np.asfortranarray(self.matrix[:, :-1].T)
@@ -90,22 +123,25 @@ class Design:
             coordinates = self._solve_factor(products, transposed=False)
         return np.column_stack([coordinates, intercepts + self._mean @ weights])
 
-    def scores(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        """Return `x @ weights + intercepts` for the rows, given the weights of a solve."""
-        # In this order the BLAS touches tens of megabytes less of its buffers.
-        return (
-            self.to_coordinates(weights, intercepts).astype(self.matrix.dtype) @ self.matrix.T
-        ).T
+    def scores(self, weights: np.ndarray, intercepts: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield `x @ weights + intercepts` for the rows in blocks, given the weights of a solve."""
+        vectors = self.to_coordinates(weights, intercepts).astype(self.matrix.dtype)
+        return (scores.T for _, scores in self.products.score_blocks(vectors))
 
     def widen_precision(self) -> bool:
         """Switch to float64. Return whether that changed anything."""
-        was_narrow = self.matrix.dtype != np.float64
-        self.matrix = self.matrix.astype(np.float64, copy=False)
-        return was_narrow
+        if self.matrix.dtype == np.float64:
+            return False
+        if is_on_disk(self.matrix):
+            self.matrix = collect((b.astype(np.float64) for b in blocks_of(self.matrix)), 0)
+        else:
+            self.matrix = self.matrix.astype(np.float64)
+        self.products, self.factor = Products(self.matrix, self.placement), None
+        return True
 
 
 def _standardise_into(
-    matrix: np.ndarray, blocks: Iterable[np.ndarray]
+    matrix: RowStore, blocks: Iterable[np.ndarray], all_rows: int, placement: Placement
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill `matrix` with standardised columns and ones; return the means and the scales."""
     origin: Any = None
@@ -114,8 +150,11 @@ def _standardise_into(
     for block in blocks:
         if origin is None:
             # Subtracted before any rounding, so a large offset costs no digits.
-            origin = block[0].astype(np.result_type(block.dtype, matrix.dtype))
-        target = matrix[start : start + len(block), :-1]
+            origin = placement.from_chief(
+                block[0].astype(np.result_type(block.dtype, matrix.dtype))
+            )
+        target = matrix[start : start + len(block)]
+        target[:, -1], target = 1, target[:, :-1]
         with np.errstate(over="ignore", invalid="ignore"):
             np.subtract(block, origin, out=target, casting="unsafe")
             block_squares = np.einsum("ij,ij->j", target, target)
@@ -124,18 +163,15 @@ def _standardise_into(
             sums += target.sum(axis=0)
         squares += block_squares
         start += len(block)
+    sums, squares = placement.total(sums), placement.total(squares)
     if not np.isfinite(squares).all():
         raise ValueError("Expected finite features. Received: NaN or infinity")
-    offset = (sums / len(matrix)).astype(matrix.dtype)
+    shift, gain = np.zeros(matrix.shape[1], matrix.dtype), np.ones(matrix.shape[1], matrix.dtype)
+    shift[:-1] = sums / all_rows
     # Any positive scale gives the same solution; a column this small carries no weight anyway.
-    scale = np.sqrt(np.maximum(squares / len(matrix) - offset.astype(np.float64) ** 2, 0))
-    scale = np.where(scale > 1e-12, scale, 1.0).astype(matrix.dtype)
-    shift, gain = (
-        np.append(offset, 0).astype(matrix.dtype),
-        np.append(1 / scale, 1).astype(matrix.dtype),
-    )
-    matrix[:, -1] = 1
-    for rows in row_blocks(*matrix.shape):
-        matrix[rows] -= shift
-        matrix[rows] *= gain
-    return np.add(origin, offset, dtype=np.float64), 1 / gain[:-1].astype(np.float64)
+    scale = np.sqrt(np.maximum(squares / all_rows - shift[:-1].astype(np.float64) ** 2, 0))
+    gain[:-1] = 1 / np.where(scale > 1e-12, scale, 1.0)
+    for block in blocks_of(matrix):
+        block -= shift
+        block *= gain
+    return np.add(origin, shift[:-1], dtype=np.float64), 1 / gain[:-1].astype(np.float64)

@@ -8,12 +8,14 @@ the shift carries the last multipliers.
 
 import numpy as np
 
+from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.svm.design import Design
 from crn_keras.numerics.svm.newton_step import NewtonSteps, ratio, row_dots
 
 _NARROWING = 0.4
 _NARROWEST = 1e-3
 _WORTH_A_COPY = 4096
+_CACHED_VALUES = 2**16
 
 
 class Machines:
@@ -35,7 +37,7 @@ class Machines:
         coordinates: np.ndarray,
         hinge: bool,
     ) -> None:
-        self.design, self.hinge = design, hinge
+        self.design, self.hinge, self._total = design, hinge, design.placement.total
         self.ids = np.arange(len(signs))
         self.signs, self.coordinates = signs, coordinates
         self._exact_costs = costs
@@ -46,11 +48,11 @@ class Machines:
 
     def restart(self) -> None:
         """Compute the slack afresh, in the design's present precision."""
-        x = self.design.matrix
+        x = self.design.products
         self.signs, self.costs = self.signs.astype(x.dtype), self._exact_costs.astype(x.dtype)
         self._width, self._shift = self._width.astype(x.dtype), self._shift.astype(x.dtype)
-        self.slack = 1 - self.signs * (self.coordinates.astype(x.dtype) @ x.T)
-        self._steps = NewtonSteps(self.design.penalty)
+        self.slack = 1 - self.signs * x.scores(self.coordinates)
+        self._steps = NewtonSteps(self.design)
         self.stalls = np.zeros(len(self.ids), int)
 
     def keep(self, chosen: np.ndarray) -> None:
@@ -63,15 +65,17 @@ class Machines:
         The bound is the duality gap at the present multipliers, plus the slope in the intercept.
         """
         penalty = self.design.penalty
-        self._find_gradient()
-        positive = np.maximum(self.slack, 0)
+        alpha, self._curvature = self._multipliers(self.slack)
+        owed = self._total(row_dots(alpha, self.slack))
         if self.hinge:
-            loss = (positive @ self.costs).astype(np.float64)
-            mismatch = np.maximum(loss - row_dots(self._alpha, self.slack), 0)
+            loss = self._total((np.maximum(self.slack, 0) @ self.costs).astype(np.float64))
+            mismatch = np.maximum(loss - owed, 0)
             if self._tighten(self._decrease <= 0.05 * mismatch):
                 return self.measure()
         else:
-            loss, mismatch = row_dots(self._alpha, positive) / 2, 0.0
+            loss, mismatch = owed / 2, 0.0
+        alpha *= self.signs
+        self._gradient = self.coordinates * penalty - self.design.products.pull(alpha)
         self.objective = self.coordinates**2 @ penalty / 2 + loss
         distance = self._gradient[:, :-1] ** 2 @ (0.5 / penalty[:-1]) + np.abs(
             self._gradient[:, -1]
@@ -88,38 +92,35 @@ class Machines:
         self._decrease[solved], self.stalls[solved] = np.inf, 0
         return True
 
-    def _multipliers(self, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return `alpha`, and its derivative in the slack."""
+    def _multipliers(
+        self, slack: np.ndarray, rows: slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return `alpha` for the slack of some rows, and its derivative in the slack."""
         if not self.hinge:
-            curvature = (slack > 0) * (2 * self.costs)
+            curvature = (slack > 0) * (2 * self.costs[rows])
             return curvature * slack, curvature
-        shifted, gain = slack + self._shift, self.costs / self._width
+        shifted, gain = slack + self._shift[:, rows], self.costs[rows] / self._width
         inside = np.clip(shifted, 0, self._width)
         return gain * inside, gain * (inside == shifted)
 
-    def _find_gradient(self) -> None:
-        self._alpha, self._curvature = self._multipliers(self.slack)
-        pull = (self._alpha * self.signs) @ self.design.matrix
-        self._gradient = self.coordinates * self.design.penalty - pull
-
     def step(self) -> None:
-        x, curvature = self.design.matrix, self._curvature
-        if x.size > _WORTH_A_COPY:
-            on_margin = np.flatnonzero(curvature.any(axis=0))
-            if len(on_margin) < 0.5 * len(x):
-                x, curvature = x[on_margin], curvature[:, on_margin]
+        x, curvature = self.design.products, self._curvature
+        if self.design.matrix.size > _WORTH_A_COPY:
+            x, curvature = x.on_margin(curvature)
         direction = self._steps.solve(x, curvature, self._gradient, self.ids)
         if self.hinge:
             # A machine with no row on the margin has no curvature in its intercept.
-            flat = ~curvature.any(axis=1)
+            flat = self._total(np.count_nonzero(curvature, axis=1)) == 0
             direction[flat] = -self._gradient[flat] / np.append(
-                self.design.penalty[:-1], self.costs.sum()
+                self.design.penalty[:-1], self._total(self.costs.sum())
             )
-        fall = self.signs * (direction.astype(x.dtype) @ self.design.matrix.T)
+        fall = self.design.products.scores(direction)
+        fall *= self.signs
         slope = row_dots(self._gradient, direction)
         length = self._line_search(direction, fall, slope)
         self.coordinates = self.coordinates + length[:, None] * direction
-        self.slack -= length[:, None].astype(x.dtype) * fall
+        fall *= length[:, None].astype(x.dtype)
+        self.slack -= fall
         self._decrease = -slope * np.maximum(length, 1) / 2
         stalled = -slope * length <= np.finfo(x.dtype).eps ** 1.5 * self.objective
         self.stalls = np.where(stalled, self.stalls + 1, 0)
@@ -133,20 +134,28 @@ class Machines:
         low, high = np.zeros(len(slope)), np.full(len(slope), np.inf)
         length = np.where(slope < 0, 1.0, 0.0)
         for _ in range(30):
-            alpha, curvature = self._multipliers(
-                self.slack - length[:, None].astype(fall.dtype) * fall
-            )
-            first = offset + length * stiffness - row_dots(alpha, fall)
+            pull, bend = self._loss_along(fall, length[:, None].astype(fall.dtype))
+            first = offset + length * stiffness - pull
             done = (np.abs(first) <= -0.05 * slope) | (slope >= 0) | (high - low <= 1e-3 * low)
             if done.all():
                 return length
             low, high = np.where(first < 0, length, low), np.where(first < 0, high, length)
-            guess = length - ratio(first, stiffness + row_dots(curvature * fall, fall))
+            guess = length - ratio(first, stiffness + bend)
             fallback = np.where(high < np.inf, (low + high) / 2, 2 * length)
             length = np.where(
                 done, length, np.where((low < guess) & (guess < high), guess, fallback)
             )
         return np.where(done, length, low)
+
+    def _loss_along(self, fall: np.ndarray, length: np.ndarray) -> np.ndarray:
+        """Return minus the slope, and the curvature, of the loss this far along each direction."""
+        sums = np.zeros((2, len(fall)))
+        for rows in row_blocks(fall.shape[1], len(fall), _CACHED_VALUES):
+            part = fall[:, rows]
+            alpha, curvature = self._multipliers(self.slack[:, rows] - length * part, rows)
+            sums[0] += np.vecdot(alpha, part)
+            sums[1] += np.vecdot(curvature * part, part)
+        return self._total(sums)
 
 
 _PER_MACHINE = (

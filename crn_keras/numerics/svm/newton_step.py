@@ -6,9 +6,10 @@ Machine `k` has the Hessian `diag(penalty) + X' diag(curvature[k]) X`.
 import contextlib
 
 import numpy as np
-from scipy.linalg import get_blas_funcs
+from scipy.linalg import cho_solve, get_blas_funcs
 
-from crn_keras.numerics.svm.design import row_blocks
+from crn_keras.numerics.svm.design import Design
+from crn_keras.numerics.svm.products import Products
 
 # A factor is built from at most this many rows a feature, which leaves a condition number near 5.
 _ROWS_A_FEATURE = 6
@@ -19,6 +20,8 @@ _MOST_STEPS = 50
 _TINY = 1e6
 # A product with few columns is bound by memory: it takes as long as one with this many.
 _MEMORY_BOUND_COLUMNS = 24
+# From this many operations on, a solve with a factor lasts long enough to be worth threads.
+_LONG_SOLVE = 2**27
 
 
 class NewtonSteps:
@@ -30,30 +33,30 @@ class NewtonSteps:
     operations, not seconds, so results do not depend on the clock.
     """
 
-    def __init__(self, penalty: np.ndarray) -> None:
-        self.penalty = penalty
+    def __init__(self, design: Design) -> None:
+        self.design, self.penalty = design, design.penalty
         self._factors: dict[int, np.ndarray] = {}
         self._spent = 0.0
         self._random = np.random.default_rng(0)
 
     def solve(
-        self, x: np.ndarray, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray
+        self, x: Products, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray
     ) -> np.ndarray:
         """Return directions that leave about a tenth of each residual `H d + gradient`."""
-        width = x.shape[1]
-        if len(machines) * x.size * width <= _TINY and x.dtype == np.float64:
+        width = x.width
+        size = x.total(x.x.size)
+        if len(machines) * size * width <= _TINY and x.dtype == np.float64:
             return self._solve_directly(x, curvature, gradient)
-        step_cost = 4 * x.size * max(len(machines), _MEMORY_BOUND_COLUMNS)
+        step_cost = 4 * size * max(len(machines), _MEMORY_BOUND_COLUMNS)
         self._renew(x, curvature, machines, step_cost)
 
+        times = x.hessians_times(curvature)
         direction, residual = np.zeros_like(gradient), -gradient
         search = self._precondition(residual, machines)
         size = row_dots(residual, search)
         goal = 0.01 * size
         for _ in range(min(_MOST_STEPS, 2 * width)):
-            scores = search.astype(x.dtype) @ x.T
-            scores *= curvature
-            product = scores @ x + self.penalty * search
+            product = times(search) + self.penalty * search
             length = ratio(size, row_dots(search, product))[:, None]
             direction += length * search
             residual -= length * product
@@ -66,22 +69,25 @@ class NewtonSteps:
         return direction
 
     def _solve_directly(
-        self, x: np.ndarray, curvature: np.ndarray, gradient: np.ndarray
+        self, x: Products, curvature: np.ndarray, gradient: np.ndarray
     ) -> np.ndarray:
-        hessians = (curvature[:, None] * x.T) @ x
-        diagonals = hessians.reshape(len(hessians), -1)[:, :: x.shape[1] + 1]
+        rows = x.x[:]
+        hessians = x.total((curvature[:, None] * rows.T) @ rows)
+        diagonals = hessians.reshape(len(hessians), -1)[:, :: x.width + 1]
         diagonals *= 1 + 1e-13
         diagonals += self.penalty + 1e-100
         return np.linalg.solve(hessians, -gradient[..., None])[..., 0]
 
     def _renew(
-        self, x: np.ndarray, curvature: np.ndarray, machines: np.ndarray, step_cost: float
+        self, x: Products, curvature: np.ndarray, machines: np.ndarray, step_cost: float
     ) -> None:
-        width = x.shape[1]
+        width = x.width
         most_rows = max(_FEWEST_ROWS, _ROWS_A_FEATURE * width)
-        separately = len(machines) * width**2 * x.itemsize <= _MOST_FACTOR_BYTES
+        fit_apart = separately = len(machines) * width**2 * x.dtype.itemsize <= _MOST_FACTOR_BYTES
+        if not (self._factors or fit_apart) and self.design.factor is not None:
+            self._factors = dict.fromkeys(machines, self.design.factor)
         factors = len(machines) if separately else 1
-        rows = min(most_rows, np.count_nonzero(curvature) / factors)
+        rows = min(most_rows, x.total(np.count_nonzero(curvature)) / factors)
         cost = factors * (rows * width * (width + 200) + width**3)
         if not self._factors:
             separately = separately and cost <= step_cost
@@ -92,23 +98,18 @@ class NewtonSteps:
             for machine, weights in zip(machines, curvature, strict=True):
                 self._factors[machine] = self._factor(x, weights, most_rows)
         else:
-            self._factors = dict.fromkeys(
-                machines, self._factor(x, curvature.mean(axis=0), 2 * most_rows)
-            )
+            self.design.factor = None
+            shared = self._factor(x, curvature.mean(axis=0), 2 * most_rows)
+            self._factors = dict.fromkeys(machines, shared)
+            self.design.factor = None if fit_apart else shared
 
-    def _factor(self, x: np.ndarray, weights: np.ndarray, most_rows: int) -> np.ndarray:
+    def _factor(self, x: Products, weights: np.ndarray, most_rows: int) -> np.ndarray:
         rows = np.flatnonzero(weights > 0)
-        share = min(1.0, most_rows / max(1, len(rows)))
-        if share < 1:
-            rows = rows[
-                (np.arange(most_rows) / share + self._random.random()).astype(int) % len(rows)
-            ]
-        roots = np.sqrt(weights[rows] / share)
-        hessian = np.zeros((x.shape[1],) * 2, x.dtype)
-        for block in row_blocks(len(rows), x.shape[1], max(2**19, hessian.size)):
-            scaled = x[rows[block]]
-            scaled *= roots[block, None]
-            hessian += scaled.T @ scaled
+        share = min(1.0, most_rows / max(1, int(x.total(len(rows)))))
+        if share < 1 and len(rows):
+            places = np.arange(round(share * len(rows))) / share + self._random.random()
+            rows = rows[places.astype(int) % len(rows)]
+        hessian = x.gram(rows, np.sqrt(weights[rows] / share))
         diagonal = np.einsum("ii->i", hessian)
         # A sample can miss the few rows in which a column is large; this floor stands in for them.
         floor = (1 - share) * diagonal[-1] / most_rows
@@ -123,8 +124,12 @@ class NewtonSteps:
             jitter *= 10
 
     def _precondition(self, residual: np.ndarray, machines: np.ndarray) -> np.ndarray:
+        first = self._factors[machines[0]]
+        if first is self.design.factor and len(machines) * first.size >= _LONG_SOLVE:
+            solved = cho_solve((first, False), residual.T.astype(first.dtype), check_finite=False)
+            return solved.T.astype(np.float64)
         # SciPy has a BLAS of its own, whose idle threads would fight NumPy's. This call uses none.
-        (solve,) = get_blas_funcs(("trsv",), (self._factors[machines[0]],))
+        (solve,) = get_blas_funcs(("trsv",), (first,))
         factors = map(self._factors.get, machines)
         rows = [solve(f, solve(f, row, trans=1)) for f, row in zip(factors, residual, strict=True)]
         return np.array(rows, np.float64)

@@ -7,12 +7,13 @@ import numpy as np
 import scipy.linalg
 
 from crn_keras import _arguments
-from crn_keras.numerics.svm.design import Design, row_blocks
+from crn_keras.numerics.blocks import RowStore, as_rows, row_blocks
+from crn_keras.numerics.svm.design import Design
 from crn_keras.numerics.svm.machines import Machines
 
 LOSSES = ("squared_hinge", "hinge")
 # Machines are solved in groups whose working arrays have at most this many values each.
-_GROUP_VALUES = 2**24
+_GROUP_VALUES = 2**26
 
 
 class ConvergenceWarning(UserWarning):
@@ -40,7 +41,7 @@ class Solution(NamedTuple):
 
 
 def solve_svm(
-    x: np.ndarray | Design,
+    x: RowStore | Design,
     labels: np.ndarray,
     num_classes: int,
     *,
@@ -58,7 +59,7 @@ def solve_svm(
     machine also stops, as converged, when Newton steps in float64 no longer change its objective.
 
     Args:
-        x: The rows, or a `Design` of them to share between solves.
+        x: The rows, perhaps memory-mapped, or a `Design` of them to share between solves.
         labels: The class index of each row.
         num_classes: Number of classes.
         C: Weight of the summed loss, as in liblinear. The intercept is not penalised.
@@ -79,16 +80,18 @@ def solve_svm(
         coordinates = design.to_coordinates(start.weights, start.intercepts)
     objectives, gaps = np.zeros((2, len(classes)))
     iterations, converged = 0, True
-    for group in row_blocks(len(classes), len(labels), _GROUP_VALUES):
-        signs = _signs(labels, classes[group])
-        # With one sign only the optimum is 0, which no relative gap can confirm.
-        has_class, has_rest = (signs > 0) @ (costs > 0), (signs < 0) @ (costs > 0)
-        places = np.arange(len(classes))[group]
-        one_sided = ~(has_class & has_rest)
-        coordinates[places[one_sided]] = 0
-        coordinates[places[one_sided], -1] = np.where(has_class[one_sided], 1, -1)
-        places = places[~one_sided]
-        machines = Machines(design, signs[~one_sided], costs, coordinates[places], hinge)
+    # With one sign only the optimum is 0, which no relative gap can confirm.
+    counts = design.placement.total(np.bincount(labels, costs > 0, num_classes))
+    members, rows = counts[classes], counts.sum()
+    one_sided = (members == 0) | (members == rows)
+    coordinates[one_sided] = 0
+    coordinates[one_sided, -1] = np.where(members[one_sided], 1, -1)
+    two_sided = np.flatnonzero(~one_sided)
+    values = len(two_sided) * design.placement.total(len(labels)) // design.placement.workers
+    groups = min(len(two_sided), 1 + values // _GROUP_VALUES)
+    for places in np.array_split(two_sided, groups) if groups > 1 else [two_sided] * groups:
+        signs = _signs(labels, classes[places])
+        machines = Machines(design, signs, costs, coordinates[places], hinge)
         for iteration in range(max_iterations + 1):
             objective, gap = machines.measure()
             going = gap > tolerance * objective
@@ -105,6 +108,7 @@ def solve_svm(
                 machines.keep(going)
             machines.step()
         converged = converged and not going.any()
+        del machines
     if not converged:
         warnings.warn(
             f"The SVM solver stopped after {max_iterations} iterations with a relative gap of "
@@ -118,36 +122,39 @@ def solve_svm(
 
 
 def solve_least_squares(
-    x: np.ndarray | Design,
+    x: RowStore | Design,
     labels: np.ndarray,
     num_classes: int,
     *,
     C: float = 1.0,
     sample_weight: np.ndarray | None = None,
+    start: Solution | None = None,
 ) -> Solution:
-    """Minimise `||w||^2 / 2 + C * sum_i weight_i * (y_i - w x_i - b)^2` for every class."""
+    """Minimise `||w||^2 / 2 + C * sum_i weight_i * (y_i - w x_i - b)^2` for every class.
+
+    It is called like `solve_svm`; the solution is exact, so `start` cannot change it.
+    """
     design, costs, classes = _problem(x, labels, num_classes, C, sample_weight)
-    hessian = np.diag(design.penalty)
+    rows = np.flatnonzero(costs)
+    hessian = np.diag(design.penalty) + design.products.gram(rows, np.sqrt(2 * costs[rows]))
     pull = np.zeros((len(classes), len(hessian)))
-    for rows in row_blocks(*design.matrix.shape, 2**21):
-        roots = np.sqrt(2 * costs[rows])
-        scaled = design.matrix[rows] * roots[:, None]
-        hessian += scaled.T @ scaled
-        pull += (_signs(labels[rows], classes) * roots) @ scaled
+    for block in row_blocks(*design.matrix.shape):
+        pull += (_signs(labels[block], classes) * 2 * costs[block]) @ design.matrix[block]
+    pull = design.placement.total(pull)
     coordinates = scipy.linalg.cho_solve(scipy.linalg.cho_factor(hessian), pull.T).T
-    objective = len(classes) * costs.sum() - np.sum(coordinates * pull) / 2
+    objective = len(classes) * design.placement.total(costs.sum()) - np.sum(coordinates * pull) / 2
     return Solution(*design.to_weights(coordinates), objective)
 
 
 def _problem(
-    x: np.ndarray | Design,
+    x: RowStore | Design,
     labels: np.ndarray,
     num_classes: int,
     C: float,
     sample_weight: np.ndarray | None,
 ) -> tuple[Design, np.ndarray, np.ndarray]:
     """Return the design, the cost of each row's loss, and the class of each machine."""
-    design = x if isinstance(x, Design) else Design.of(np.asarray(x))
+    design = x if isinstance(x, Design) else Design.of(as_rows(x))
     rows = len(design.matrix)
     if (
         labels.shape != (rows,)
@@ -156,7 +163,8 @@ def _problem(
     ):
         raise ValueError(f"Expected {rows} integer labels from 0 to {num_classes - 1}.")
     weights = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, np.float64)
-    if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+    weight = design.placement.total(weights.sum())
+    if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weight < np.inf):
         raise ValueError(f"Expected {rows} finite, non-negative sample weights, not all zero.")
     classes = np.arange(1 if num_classes == 2 else 0, num_classes)
     return design, _arguments.positive("C", C) * weights, classes

@@ -1,0 +1,143 @@
+"""Devices and `tf.distribute` strategies, as the models use them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from crn_keras._backend import Tensor, full_float32
+from crn_keras.numerics.placement import HOST, Host, Placement
+
+# Below this many values, the host has finished before a GPU has started.
+_WORTH_A_GPU = 2**22
+
+
+def strategy_of(model: keras.Model) -> Any:
+    """Return the strategy in whose scope the model was made, or None."""
+    return getattr(model, "_distribute_strategy", None)
+
+
+def strategy_scope(model: keras.Model) -> contextlib.AbstractContextManager:
+    strategy = strategy_of(model)
+    return strategy.scope() if strategy else contextlib.nullcontext()
+
+
+def placement_of(model: keras.Model) -> Placement:
+    return KerasPlacement(strategy_of(model))
+
+
+class KerasDevice(Host):
+    """A device of the active backend, such as `"gpu:0"`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        with keras.device(self.name), full_float32():
+            yield
+
+    def put(self, array: np.ndarray) -> Tensor:
+        with self.scope():
+            # TensorFlow makes a constant on the host, and would copy it at every use.
+            return ops.copy(ops.convert_to_tensor(array))
+
+    def get(self, tensor: Tensor) -> np.ndarray:
+        return ops.convert_to_numpy(tensor)
+
+    def row_products(self, left: Tensor, right: Tensor) -> Tensor:
+        return ops.einsum("ik,jk->ij", left, right)
+
+    def gram(self, rows: Tensor) -> Tensor:
+        return ops.einsum("ki,kj->ij", rows, rows)
+
+
+class KerasPlacement(Placement):
+    """The workers and devices of a strategy; without one, the first GPU if there is any.
+
+    Attributes:
+        bytes_summed: How much this worker has passed to `total` for the others, in all.
+        sums: In how many calls.
+    """
+
+    bytes_summed = sums = 0
+
+    def __init__(self, strategy: Any) -> None:
+        self.strategy = strategy
+        if strategy is None:
+            self._names = _gpus()[:1]
+            return
+        local = strategy.extended.worker_devices
+        self._names = [name.rpartition("device:")[2].lower() for name in local]
+        self.workers = strategy.num_replicas_in_sync // len(local)
+        self.worker = strategy.extended._id_in_cluster if self.workers > 1 else 0
+
+    def devices(self, values: int, dtype: np.dtype) -> Sequence[Host]:
+        has_gpu = any(name.startswith("gpu") for name in self._names)
+        worthwhile = values >= _WORTH_A_GPU if has_gpu else len(self._names) > 1
+        # GPUs are slow in float64, and JAX does not compute in it unless told to.
+        if not worthwhile or dtype == np.float64:
+            return (HOST,)
+        return [KerasDevice(name) for name in self._names]
+
+    def total(self, values: Any) -> Any:
+        if self.workers == 1:
+            return values
+        import tensorflow as tf
+
+        values = np.asarray(values)
+        KerasPlacement.bytes_summed += values.nbytes
+        KerasPlacement.sums += 1
+        first = self.worker * len(self._names)
+        shares = self.strategy.experimental_distribute_values_from_function(
+            lambda replica: tf.constant(
+                values if replica.replica_id_in_sync_group == first else np.zeros_like(values)
+            )
+        )
+        return np.array(self.strategy.reduce("SUM", shares, axis=None))[()]
+
+
+def _gpus() -> list[str]:
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        count = len(tf.config.list_logical_devices("GPU"))
+    elif keras.backend.backend() == "jax":
+        import jax
+
+        count = jax.local_device_count() if jax.default_backend() == "gpu" else 0
+    else:
+        import torch
+
+        count = torch.cuda.device_count()
+    return [f"gpu:{number}" for number in range(count)]
+
+
+def measure_batch(
+    model: keras.Model, labels: Tensor, scores: Tensor, weights: Tensor
+) -> tuple[dict[str, float], float]:
+    """Add a batch that every worker has to the metrics; return their values, and its loss."""
+
+    def update() -> Tensor:
+        model.compute_metrics(None, labels, scores, weights)
+        return model.compute_loss(None, labels, scores, weights)
+
+    if strategy := strategy_of(model):
+        # Each replica sees the whole batch, which changes no mean, and scales its loss down.
+        loss = strategy.experimental_local_results(strategy.run(update))[0]
+        loss = loss * strategy.num_replicas_in_sync
+    else:
+        loss = update()
+    return {name: float(value) for name, value in model.get_metrics_result().items()}, float(loss)
+
+
+def plain_copy(model: keras.Model) -> keras.Model:
+    """Return a model that belongs to no strategy: `model` itself, or a copy of it."""
+    if strategy_of(model) is None:
+        return model
+    copy = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(model))
+    copy.set_weights(model.get_weights())
+    return copy

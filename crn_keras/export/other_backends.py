@@ -1,0 +1,43 @@
+"""Exporting a model that lives on JAX or PyTorch, whose own exports a stock server cannot run."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+
+from crn_keras.export.verification import ExportError
+
+_PROGRAM = """
+import json, sys
+import crn_keras, keras
+file, folder, class_names = json.load(sys.stdin)
+model = keras.saving.load_model(file, compile=False)
+print(crn_keras.export.to_serving(model, folder, class_names=class_names).name)
+"""
+
+
+def export_on_tensorflow(
+    model: keras.Model, folder: str | os.PathLike, class_names: Sequence[str] | None
+) -> Path:
+    """Run `to_serving` in a new process, since a process has one backend."""
+    if not isinstance(model, keras.Model) or not model.built:
+        raise ValueError(f"Expected a built Keras model. Received: {model!r}")
+    names = None if class_names is None else list(map(str, class_names))
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save(file := f"{scratch}/model.keras")
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", _PROGRAM],
+            input=json.dumps([file, os.fspath(folder), names]),
+            env={**os.environ, "KERAS_BACKEND": "tensorflow"},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        causes = [line for line in done.stderr.splitlines() if "Error: " in line] or [done.stderr]
+        raise ExportError(f"The export on the TensorFlow backend failed. {causes[-1][:1000]}")
+    return Path(folder) / done.stdout.split()[-1]

@@ -1,0 +1,94 @@
+"""The folder from which an interrupted run goes on."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from crn_keras import __version__
+from crn_keras._files import new_file
+from crn_keras.numerics.blocks import RowStore, blocks_of
+from crn_keras.numerics.placement import ALONE, Placement
+
+logger = logging.getLogger(__name__)
+
+
+def digest_of(x: RowStore, labels: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for block in blocks_of(x):
+        digest.update(np.ascontiguousarray(block).data)
+    digest.update(f"{x.shape} {labels.tolist()}".encode())
+    return digest.hexdigest()
+
+
+class Backup:
+    """Finished epochs and solves, in files named after everything that decided them.
+
+    So other data or settings find nothing to go on from, and start afresh.
+
+    Args:
+        folder: Where the chief keeps them.
+        identity: What all fits depend on, such as a digest of the data.
+        placement: The workers.
+    """
+
+    def __init__(self, folder: Path, identity: Any, placement: Placement = ALONE) -> None:
+        self.folder, self.identity, self.placement = folder, identity, placement
+
+    def keeper(self, identity: Any, curves: dict[str, list]) -> "EpochKeeper":
+        name = hashlib.sha256(repr((__version__, self.identity, identity)).encode()).hexdigest()
+        return EpochKeeper(self.folder / f"fit-{name[:32]}.npz", curves, self.placement)
+
+    def remove(self) -> None:
+        """Delete the folder, but nothing that someone else put there."""
+        for pattern in ("fit-*.npz", "solve-*.npy"):
+            for path in self.folder.glob(pattern):
+                path.unlink()
+        for path in self.folder.glob(".unfinished-*"):
+            shutil.rmtree(path)
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+
+
+class EpochKeeper(keras.callbacks.Callback):
+    """Writes the weights, the optimizer's state and the curves after each epoch, and restores them.
+
+    Keras's `BackupAndRestore` writes its two files in place, and on every worker.
+
+    Attributes:
+        epochs_done: The `initial_epoch` for `fit`.
+    """
+
+    def __init__(self, path: Path, curves: dict[str, list], placement: Placement) -> None:
+        super().__init__()
+        self.path, self.curves, self.placement = path, curves, placement
+        done = 0
+        if not placement.worker and path.exists():
+            with np.load(path) as stored:
+                done = int(stored["epochs_done"])
+                curves.update(json.loads(str(stored["curves"])))
+        self.epochs_done = int(placement.total(done))
+
+    def _variables(self) -> list[keras.Variable]:
+        return [*self.model.weights, *self.model.optimizer.variables]
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not self.epochs_done:
+            return
+        logger.info("Resuming after epoch %d of %d", self.epochs_done, self.params["epochs"])
+        stored = {} if self.placement.worker else dict(np.load(self.path))
+        for number, variable in enumerate(self._variables()):
+            value = variable.numpy() if self.placement.worker else stored[f"arr_{number}"]
+            variable.assign(self.placement.from_chief(value))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        values = [variable.numpy() for variable in self._variables()]
+        if not self.placement.worker:
+            with new_file(self.path) as staged:
+                np.savez(staged, *values, epochs_done=epoch + 1, curves=json.dumps(self.curves))

@@ -1,0 +1,65 @@
+"""From a preset to a model. Keras loads only when one is built."""
+
+from typing import Any
+
+import crn_keras
+from crn_keras.zoo.cards import TRAINED, card, list_presets
+from crn_keras.zoo.presets import preset_named
+
+_CLASSES = {"crn": "CRN", "r2svm": "R2SVM", "linear-svm": "LinearSVM", "dcn": "DCN"}
+
+
+def model_class(model: str) -> Any:
+    return getattr(crn_keras.models, _CLASSES[model])
+
+
+def make_coder(coder: dict[str, Any], seed: int | None) -> Any:
+    options = dict(coder)
+    return getattr(crn_keras.layers, options.pop("kind"))(seed=seed, **options)
+
+
+def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> Any:
+    """Return a preset's classifier. Train it with `model.fit(x, y, **PRESETS[name].fit)`.
+
+    If the preset names a backbone, the classifier takes that backbone's features.
+
+    Args:
+        name: One of `list_presets()`.
+        load_weights: Whether a preset that comes with weights gets them. They are for pixels/255.
+        **options: Arguments of the model that overrule the preset's, such as `num_classes`.
+
+    Example:
+
+    ```python
+    model = from_preset("mnist-radius-1.0")
+    certificate = crn_keras.certify(model, images / 255)
+    ```
+    """
+    preset = preset_named(name)
+    is_trained = load_weights and name in list_presets(trained=True)
+    if is_trained and (changed := sorted(set(options) - {"name", "seed", "dtype"})):
+        raise ValueError(
+            f"The weights of {name} were trained without {changed}. Pass `load_weights=False`."
+        )
+    options = {"num_classes": preset.num_classes, **preset.options, **options}
+    if preset.coder and "features" not in options:
+        options["features"] = make_coder(preset.coder, options.get("seed"))
+    model = model_class(preset.model)(**options)
+    if is_trained:
+        import numpy as np
+
+        model.build((None, *card(name)["image_shape"]))
+        with np.load(TRAINED / f"{name}.npz") as stored:
+            model.set_weights([weights.astype(np.float32) for weights in stored.values()])
+    return model
+
+
+def load_trained(name: str) -> Any:
+    """Return a trained model as a run holds it: a `Predictor` for pixels from 0 to 255."""
+    from crn_keras.data.encoders import ArrayEncoder
+
+    about = card(name)
+    encoder = ArrayEncoder(about["image_shape"], divisor=255.0, radius_unit=about["radius_unit"])
+    return crn_keras.models.Predictor(
+        encoder, from_preset(name), about["class_names"], about["sharpness"]
+    )
