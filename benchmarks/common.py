@@ -3,11 +3,15 @@
 import argparse
 import os
 import subprocess
+import sys
+import tempfile
+import threading
 import time
 import venv
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -71,6 +75,34 @@ def timed(function, *args, **kwargs):
     start = time.perf_counter()
     result = function(*args, **kwargs)
     return time.perf_counter() - start, result
+
+
+def with_peak_memory(function):
+    """Return the largest resident memory while `function` runs, with its result."""
+    peak, done, process = [0], threading.Event(), psutil.Process()
+
+    def watch():
+        while not done.wait(0.005):
+            peak[0] = max(peak[0], process.memory_info().rss)
+
+    threading.Thread(target=watch).start()
+    result = function()
+    done.set()
+    return peak[0], result
+
+
+def crn(*arguments):
+    """Run a command; return its seconds and its peak memory in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        # The peak is the process's own: `wait4` would report that of this larger parent.
+        code = "import sys, crn_keras.cli; status = crn_keras.cli.main(sys.argv[2:]); "
+        code += "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(status)"
+        command = [sys.executable, "-c", code, f"{folder}/status", *map(str, arguments)]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        seconds, _ = timed(subprocess.run, command, check=True, **quiet)
+        return seconds, int(
+            Path(f"{folder}/status").read_text().split("VmHWM:")[1].split()[0]
+        ) // 1024
 
 
 def print_row(*cells):

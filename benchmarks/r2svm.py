@@ -1,6 +1,5 @@
 """R2SVM beside scikit-learn: a stack's speed and memory, accuracy, and growth with the rows."""
 
-import threading
 import time
 
 import numpy as np
@@ -13,6 +12,7 @@ from common import (
     print_row,
     run_parts,
     timed,
+    with_peak_memory,
 )
 from scipy.special import expit
 from sklearn.svm import SVC, LinearSVC
@@ -37,20 +37,6 @@ def liblinear_stack(d, y):
         scores = np.hstack(outputs)
         x = expit(d + BETA * scores @ random.standard_normal((scores.shape[1], d.shape[1])))
         yield layer
-
-
-def with_peak_memory(function):
-    """Return the largest resident memory while `function` runs, with its result."""
-    peak, done, process = [0], threading.Event(), psutil.Process()
-
-    def watch():
-        while not done.wait(0.005):
-            peak[0] = max(peak[0], process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
-    result = function()
-    done.set()
-    return peak[0], result
 
 
 def stack(folder):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import print_header, print_row, run_parts, timed
+from common import crn, print_header, print_row, run_parts, timed
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
@@ -61,20 +61,6 @@ def accuracy(folder):
         )
         print_row(name, *(f"{value:.2f}" for value in (*table[-1], table[-1].max() - table[-1][0])))
     print_row("Mean", *(f"{value:.2f}" for value in np.mean(table, axis=0)), "")
-
-
-def crn(*arguments):
-    """Run a command; return its seconds and its peak memory in MiB."""
-    with tempfile.TemporaryDirectory() as folder:
-        # The peak is the process's own: `wait4` would report that of this larger parent.
-        code = "import sys, crn_keras.cli; status = crn_keras.cli.main(sys.argv[2:]); "
-        code += "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(status)"
-        command = [sys.executable, "-c", code, f"{folder}/status", *map(str, arguments)]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        seconds, _ = timed(subprocess.run, command, check=True, **quiet)
-        return seconds, int(
-            Path(f"{folder}/status").read_text().split("VmHWM:")[1].split()[0]
-        ) // 1024
 
 
 def commands(folder):

@@ -146,9 +146,6 @@ def gradient_of_sum(function: Callable, inputs: Tensor, weights: Tensor) -> tupl
             tape.watch(inputs)
             outputs = function(inputs)
         return outputs, tape.gradient(outputs, inputs, weights)
-    if keras.backend.backend() == "jax":
-        from jax import vjp
-    else:
-        from torch.func import vjp
-    outputs, pull_back = vjp(function, inputs)
+    library = importlib.import_module("jax" if keras.backend.backend() == "jax" else "torch.func")
+    outputs, pull_back = library.vjp(function, inputs)
     return outputs, pull_back(weights)[0]

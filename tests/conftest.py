@@ -16,6 +16,11 @@ if keras.backend.backend() != "tensorflow":
     collect_ignore += ["numerics", "test_docs.py", "test_sklearn.py"]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     keras.utils.set_random_seed(0)

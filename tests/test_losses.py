@@ -87,6 +87,17 @@ def test_radius_loss_is_a_hinge_on_certified_radii():
     np.testing.assert_allclose(as_array(loss), np.maximum(1 - radii / 2, 0), atol=2e-3)
 
 
+def test_saturation_keeps_small_losses_and_flattens_large_ones():
+    x, y = blobs()
+    model = keras.Sequential([keras.Input((6,)), SVMHead(3)])
+    plain, flat = (
+        as_array(RadiusLoss(0.5, model=model, saturation=s, reduction=None)(y, model(x)))
+        for s in (None, 2.0)
+    )
+    assert plain.max() > 4
+    np.testing.assert_allclose(flat, 2 * np.log1p(plain / 2), rtol=1e-4, atol=1e-6)
+
+
 def test_radius_loss_without_a_model_says_so():
     with pytest.raises(ValueError, match="model=model"):
         RadiusLoss(1.0)(LABELS, SCORES)

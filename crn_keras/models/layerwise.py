@@ -160,10 +160,10 @@ class LayerwiseModel(Classifier):
             _arguments.unused(
                 "validation_split", validation_split or None, True, "`validation_data`"
             )
-            parts = keras.utils.unpack_x_y_sample_weight(
+            inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(
                 (validation_data,) if is_batched(validation_data) else validation_data
             )
-            validation = Rows(*read_rows(*parts, self.num_classes))
+            validation = Rows(*read_rows(inputs, labels, weights, self.num_classes))
             check_row_shape(validation.x.shape[1:], rows.x.shape[1:])
         elif validation_split:
             rows, validation = (
@@ -250,7 +250,7 @@ class LayerwiseModel(Classifier):
     def _measure(self, rows: Rows, scores: RowStore) -> dict[str, float]:
         self.reset_metrics()
         loss = 0.0
-        for block in row_blocks(*scores.shape, 2**22):
+        for block in row_blocks(len(scores), self.num_classes, 2**22):
             parts = (rows.labels[block], scores[block], rows.weights[block])
             logs, block_loss = measure_batch(self, *map(ops.convert_to_tensor, parts))
             loss += block_loss * len(parts[0]) / len(scores)

@@ -38,7 +38,7 @@ class Split(NamedTuple):
 
     def first(self, count: int | None) -> "Split":
         """Return the first rows, or the frames of the first recordings."""
-        if count is None or count >= self.count:
+        if count is None or count >= self.size:
             return self
         if self.recordings is not None:
             count = int(np.searchsorted(self.recordings, count))
@@ -46,7 +46,7 @@ class Split(NamedTuple):
         return Split(self.examples.take(np.arange(count)))
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.examples) if self.recordings is None else int(self.recordings[-1]) + 1
 
 

@@ -134,8 +134,8 @@ def _remarks(
 ) -> list[str]:
     full = datasets.FULL_SIZES[experiment.data]
     unit = "rows" if train.recordings is None else "recordings"
-    counts = f"{train.count:,} training and {test.count:,} test {unit}"
-    is_subset = train.count < full[0] or test.count < full[1]
+    counts = f"{train.size:,} training and {test.size:,} test {unit}"
+    is_subset = train.size < full[0] or test.size < full[1]
     remarks = {
         f"SUBSET: {counts}, of {full[0]:,} and {full[1]:,}.": is_subset,
         f"{counts}.": not is_subset,

@@ -50,7 +50,7 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> Any:
 
         model.build((None, *card(name)["image_shape"]))
         with np.load(TRAINED / f"{name}.npz") as stored:
-            model.set_weights([weights.astype(np.float32) for weights in stored.values()])
+            model.set_weights(list(stored.values()))
     return model
 
 

@@ -104,10 +104,11 @@ def test_bad_tables_are_named(content, message, tmp_path):
         features(load(tmp_path, content))
 
 
-def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+def test_a_file_that_cannot_be_streamed_is_refused_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    (tmp_path / "rows.libsvm").write_text("1 1:0.5\n2 1:1.5\n" * 20)
     with pytest.raises(ValueError, match="the limit is 100"):
-        load(tmp_path, CLEAN)
+        data.load(tmp_path / "rows.libsvm")
 
 
 @pytest.mark.parametrize(

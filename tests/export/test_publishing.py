@@ -207,3 +207,9 @@ def test_unbuilt_models_and_wrong_class_names_are_errors(trained_crn, tmp_path):
         to_serving(CRN(3), tmp_path)
     with pytest.raises(ValueError, match="3 distinct"):
         to_serving(trained_crn, tmp_path, class_names=["a", "a", "b"])
+
+
+def test_certified_products_stay_off_a_servers_gpu(trained_crn, tmp_path):
+    graph = LoadedVersion(to_serving(trained_crn, tmp_path)).meta_graph.graph_def
+    nodes = [node for function in graph.library.function for node in function.node_def]
+    assert {node.device for node in nodes if node.op == "MatMul"} == {"/device:CPU:0"}

@@ -36,7 +36,7 @@ class ImageEncoder(Encoder):
 
     def __init__(
         self,
-        shape: tuple[int, int, int],
+        shape: tuple[int, ...],
         backbone: str | None = None,
         network: Any = None,
         **kwargs: Any,

@@ -29,7 +29,7 @@ class Products:
         size = x.size // len(self._devices) + self.width
         stays = not is_on_disk(x) and (self._on_host or size <= _MOST_VALUES_ON_A_DEVICE)
         size = size if stays and not self._on_host else _PART_VALUES
-        self._slices = list(row_blocks(*x.shape, size))
+        self._slices = list(row_blocks(len(x), self.width, size))
         self._kept = list(self._read()) if stays else None
 
     def _read(self) -> Iterator[tuple[slice, Any, Host]]:

@@ -1,0 +1,65 @@
+"""Train the zoo's certified models with `crn train`, and write their weights and cards."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from common import argument_parser, load_images, print_header, print_row, timed
+
+from crn_keras import certify, workflow, zoo
+from crn_keras.zoo.cards import TRAINED
+
+CREDITS = {
+    "mnist": "MNIST, by LeCun, Cortes and Burges",
+    "fashion_mnist": "Fashion-MNIST, by Xiao, Rasul and Vollgraf",
+}
+NAMES = [name for name in zoo.list_presets() if "-radius-" in name]
+
+
+def train(name, folder):
+    """Return the weights and the card of one model."""
+    data, radius = name.split("-radius-")
+    data = data.replace("-", "_")
+    source = folder / f"{data}.npz" if folder else f"tfds:{data}"
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(scratch) / "run"
+        command = [sys.executable, "-m", "crn_keras", "train", source, "--preset", name]
+        seconds, _ = timed(
+            subprocess.run, [*command, "--out", run], check=True, stdout=subprocess.DEVNULL
+        )
+        model = workflow.open_run(run).model
+    x, _, x_test, y_test = load_images(data, folder)
+    certificate = certify(model, x_test)
+    radii = sorted({0.3, 0.5, 1.0, 1.58, float(radius)})
+    card = {
+        "data": f"{CREDITS[data]}: {len(x):,} training images, less about 2,000 that calibrate "
+        f"the probabilities. The figures are for the {len(x_test):,} test images.",
+        "command": f"crn train {data}.npz --preset {name} --out RUN",
+        "command_seconds": round(seconds),
+        "accuracy": certificate.accuracy(y_test),
+        "radius": float(radius),
+        "radius_unit": model.radius_unit,
+        "certified_accuracy": {str(r): certificate.accuracy(y_test, r) for r in radii},
+        "image_shape": x.shape[1:],
+        "class_names": model.class_names,
+        "sharpness": model.sharpness,
+    }
+    return model.classifier.get_weights(), card
+
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("--names", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--out", type=Path, default=TRAINED, help="default: into the package")
+    options = parser.parse_args()
+    options.out.mkdir(exist_ok=True)
+    print_header("Model", "Clean", "Certified at its radius", "Seconds")
+    for name in options.names:
+        weights, card = train(name, options.data)
+        np.savez(options.out / f"{name}.npz", *weights)
+        (options.out / f"{name}.json").write_text(json.dumps(card, indent=2) + "\n")
+        certified = card["certified_accuracy"][str(card["radius"])]
+        print_row(name, f"{card['accuracy']:.2%}", f"{certified:.2%}", card["command_seconds"])
