@@ -11,42 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet
 import tensorflow as tf
 from common import SCRATCH, print_header, print_row, run_parts, timed, with_peak_memory
+from exchange import counted_sums, print_solve_estimate
+from synthetic import BLOCK_ROWS, in_memory, on_disk
 
 from crn_keras import data
 from crn_keras.models import CRN, R2SVM
 from crn_keras.numerics.svm.products import Products
 
-BLOCK_ROWS, LATENT_WIDTH = 10_000, 429
 TIMIT_ROWS, TIMIT_WIDTH, TIMIT_CLASSES = 1_100_000, 2000, 183
 WIDTH, CLASSES = 500, 10
 MODELS = {
     "CRN, 2 epochs": (lambda: CRN(CLASSES, seed=0), {"epochs": 2}),
     "R2SVM, 3 layers": (lambda: R2SVM(CLASSES, depth=3, C=0.002, seed=0), {}),
 }
-
-
-def coded_clusters(rows, width, classes, seed=0):
-    """Yield blocks of overlapping clusters, threshold-coded as speech frames are."""
-    fixed, random = np.random.default_rng(0), np.random.default_rng([1, seed])
-    centres = 3 * fixed.standard_normal((classes, LATENT_WIDTH), np.float32) / LATENT_WIDTH**0.5
-    codes = fixed.standard_normal((LATENT_WIDTH, width), np.float32) / LATENT_WIDTH**0.5
-    for _ in range(rows // BLOCK_ROWS):
-        y = random.integers(classes, size=BLOCK_ROWS)
-        latent = centres[y] + random.standard_normal((BLOCK_ROWS, LATENT_WIDTH), np.float32)
-        yield np.maximum(latent @ codes - 0.25, 0), y
-
-
-@contextlib.contextmanager
-def on_disk(rows, width, classes):
-    """Yield memory-mapped features, and their labels."""
-    SCRATCH.mkdir(exist_ok=True)
-    with tempfile.TemporaryFile(dir=SCRATCH) as file:
-        labels = []
-        for x, y in coded_clusters(rows, width, classes):
-            file.write(x.data)
-            labels.append(y)
-        file.flush()
-        yield np.memmap(file, np.float32, "r", shape=(rows, width)), np.concatenate(labels)
 
 
 def gemm_rate():
@@ -79,15 +56,22 @@ def counted_operations():
 
 def timit(_, rows=TIMIT_ROWS):
     rate, model = gemm_rate(), R2SVM(TIMIT_CLASSES, depth=2, C=0.002, seed=0)
-    with on_disk(rows, TIMIT_WIDTH, TIMIT_CLASSES) as (x, y), counted_operations() as counts:
+    with (
+        on_disk(rows, TIMIT_WIDTH, TIMIT_CLASSES) as (x, y),
+        counted_operations() as counts,
+        counted_sums() as sums,
+    ):
         fit = functools.partial(timed, model.fit, x, y, verbose=2)
         peak, (seconds, history) = with_peak_memory(fit)
-    x_fresh, y_fresh = next(coded_clusters(BLOCK_ROWS, TIMIT_WIDTH, TIMIT_CLASSES, seed=1))
+    x_fresh, y_fresh = in_memory(BLOCK_ROWS, TIMIT_WIDTH, TIMIT_CLASSES, seed=1)
     right = np.mean(model.predict(x_fresh, 1000, verbose=0).argmax(axis=1) == y_fresh)
     print(f"{x.shape}, {x.nbytes / 1e9:.1f} GB: {seconds:.0f} s, peak memory {peak / 1e9:.2f} GB")
     print(f"Largest gap {max(history.history['gap']):.1e}; {right:.1%} of fresh rows right")
     share = sum(counts) / seconds / rate
     print(f"{sum(counts) / 1e12:.0f} TFLOP in the solver: {share:.0%} of {rate / 1e9:.0f} GFLOP/s")
+    # Workers also exchange each layer's scores, which one process has no call for.
+    sums.sizes += [4 * rows * TIMIT_CLASSES] * 2
+    print_solve_estimate(seconds, sums)
 
 
 def fit_seconds(name, x, y=None):
@@ -99,7 +83,7 @@ def fit_seconds(name, x, y=None):
 
 def warm_up():
     for name in MODELS:
-        fit_seconds(name, *next(coded_clusters(BLOCK_ROWS, WIDTH, CLASSES)))
+        fit_seconds(name, *in_memory(BLOCK_ROWS, WIDTH, CLASSES))
 
 
 def growth(_):

@@ -1,13 +1,14 @@
 """Train the zoo's certified models with `crn train`, and write their weights and cards."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import argument_parser, load_images, print_header, print_row, timed
+from common import argument_parser, load_images, print_header, print_row
 
 from crn_keras import certify, workflow, zoo
 from crn_keras.zoo.cards import TRAINED
@@ -27,9 +28,9 @@ def train(name, folder):
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch) / "run"
         command = [sys.executable, "-m", "crn_keras", "train", source, "--preset", name]
-        seconds, _ = timed(
-            subprocess.run, [*command, "--out", run], check=True, stdout=subprocess.DEVNULL
-        )
+        before = sum(os.times()[2:4])
+        subprocess.run([*command, "--out", run], check=True, stdout=subprocess.DEVNULL)
+        seconds = sum(os.times()[2:4]) - before
         model = workflow.open_run(run).model
     x, _, x_test, y_test = load_images(data, folder)
     certificate = certify(model, x_test)
@@ -38,7 +39,7 @@ def train(name, folder):
         "data": f"{CREDITS[data]}: {len(x):,} training images, less about 2,000 that calibrate "
         f"the probabilities. The figures are for the {len(x_test):,} test images.",
         "command": f"crn train {data}.npz --preset {name} --out RUN",
-        "command_seconds": round(seconds),
+        "processor_seconds": round(seconds),
         "accuracy": certificate.accuracy(y_test),
         "radius": float(radius),
         "radius_unit": model.radius_unit,
@@ -56,10 +57,10 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=TRAINED, help="default: into the package")
     options = parser.parse_args()
     options.out.mkdir(exist_ok=True)
-    print_header("Model", "Clean", "Certified at its radius", "Seconds")
+    print_header("Model", "Clean", "Certified at its radius", "Processor seconds")
     for name in options.names:
         weights, card = train(name, options.data)
         np.savez(options.out / f"{name}.npz", *weights)
         (options.out / f"{name}.json").write_text(json.dumps(card, indent=2) + "\n")
         certified = card["certified_accuracy"][str(card["radius"])]
-        print_row(name, f"{card['accuracy']:.2%}", f"{certified:.2%}", card["command_seconds"])
+        print_row(name, f"{card['accuracy']:.2%}", f"{certified:.2%}", card["processor_seconds"])

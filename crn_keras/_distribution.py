@@ -56,14 +56,7 @@ class KerasDevice(Host):
 
 
 class KerasPlacement(Placement):
-    """The workers and devices of a strategy; without one, the first GPU if there is any.
-
-    Attributes:
-        bytes_summed: How much this worker has passed to `total` for the others, in all.
-        sums: In how many calls.
-    """
-
-    bytes_summed = sums = 0
+    """The workers and devices of a strategy; without one, the first GPU if there is any."""
 
     def __init__(self, strategy: Any) -> None:
         self.strategy = strategy
@@ -89,8 +82,6 @@ class KerasPlacement(Placement):
         import tensorflow as tf
 
         values = np.asarray(values)
-        KerasPlacement.bytes_summed += values.nbytes
-        KerasPlacement.sums += 1
         first = self.worker * len(self._names)
         shares = self.strategy.experimental_distribute_values_from_function(
             lambda replica: tf.constant(

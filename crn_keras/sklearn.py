@@ -61,7 +61,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         features = self.model_.encoder.features(X)
         padded = np.pad(features, [(0, -len(features) % _BLOCK_ROWS), (0, 0)])
         blocks = padded.reshape(-1, _BLOCK_ROWS, padded.shape[1])
-        scores = np.concatenate([np.asarray(self.model_.classifier(block)) for block in blocks])
+        scores = np.concatenate(list(map(self.model_.classifier.predict_on_batch, blocks)))
         return scores[: len(features), self._columns].astype(np.float64)
 
     def decision_function(self, X: Any) -> np.ndarray:

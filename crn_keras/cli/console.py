@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import logging
 import os
@@ -46,13 +47,18 @@ def start_tensorflow(*, join_cluster: bool = False) -> Any:
     sys.stderr.flush()
     saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 2)
+    # The collector would walk the new modules again and again, and once more at exit.
+    gc.disable()
     try:
+        import keras  # noqa: F401
         import tensorflow as tf
 
         # It has to exist before the first operation.
         strategy = tf.distribute.MultiWorkerMirroredStrategy() if in_cluster else None
         tf.zeros(1) + 1
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(saved, 2)
         os.close(saved)
         os.close(nowhere)

@@ -29,3 +29,7 @@ class Classifier(keras.Model):
         """Predict as `keras.Model.predict` does, but never in TF32, which no radius allows for."""
         with full_float32():
             return super().predict(*args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        with full_float32():
+            return super().predict_on_batch(x)

@@ -45,6 +45,10 @@ class CRNFitter(Fitter):
             )
         return self._relevance[fold] ** emphasis if emphasis else 1.0
 
+    def default_choice(self) -> Choice:
+        first, *others = schedules_for(self.x, self.num_classes, self.gap_at, self.settings)
+        return super().default_choice() if others else first._asdict()
+
     def choose(self) -> tuple[Choice, Validation | None]:
         schedules = schedules_for(self.x, self.num_classes, self.gap_at, self.settings)
         best: tuple[Choice, Validation | None] = schedules[0]._asdict(), None

@@ -80,6 +80,10 @@ class Fitter:
         """Return the default choice for these data."""
         raise NotImplementedError
 
+    def default_choice(self) -> Choice:
+        """Like `choose`, where the validation is not wanted."""
+        return self.choose()[0]
+
     def validate(self, choice: Choice) -> Validation:
         raise NotImplementedError
 

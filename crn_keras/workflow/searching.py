@@ -120,7 +120,7 @@ class _Trials:
         if journal.default:
             logger.info("Resuming after %d trials", len(journal.trials))
         else:
-            journal.default = fitter.choose()[0]
+            journal.default = fitter.default_choice()
             journal.save()
         self.default = journal.default
 
