@@ -1,8 +1,10 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Test processes run side by side, and the problems are too small to gain from threads.
+# Test processes run side by side, and the problems are too small to gain from threads, or
+# from the time that JAX spends on optimising them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import keras
 import pytest

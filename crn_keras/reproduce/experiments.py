@@ -73,6 +73,14 @@ def _crn_classifiers(data: str, softmax: float, svm: float, crn: float) -> list[
     ]
 
 
+def _gentle_classifiers(data: str) -> list[Row]:
+    """At the paper's rate and C, the summed hinges of 100 machines do not train."""
+    return [
+        Row("Unconstrained, SVM, rate 0.003, C = 100", f"urn-svm-{data}-gentle"),
+        Row("CRN, rate 0.003, C = 100", f"crn-{data}-gentle"),
+    ]
+
+
 def _our_crn(backbone: str) -> Row:
     return Row("CRN, our recipe", "best-cifar10", changes={"backbone": backbone})
 
@@ -120,14 +128,22 @@ EXPERIMENTS = {
         "CRN table 3: CIFAR-100 on VGG-16 features",
         "cifar100",
         _ERROR,
-        [*_crn_classifiers("cifar100", 35.8, 35.4, 34.4), _our_crn("vgg16")],
+        [
+            *_crn_classifiers("cifar100", 35.8, 35.4, 34.4),
+            *_gentle_classifiers("cifar100"),
+            _our_crn("vgg16"),
+        ],
     ),
     # The paper labels both baselines softmax. They are taken in the order of its other tables.
     "crn-table4": Experiment(
         "CRN table 4: MIT-67 on VGG-16 features",
         "mit67",
         ("mean class accuracy",),
-        [*_crn_classifiers("mit67", 68.6, 68.5, 70.2), _our_crn("vgg16")],
+        [
+            *_crn_classifiers("mit67", 68.6, 68.5, 70.2),
+            *_gentle_classifiers("mit67"),
+            _our_crn("vgg16"),
+        ],
     ),
     "crn-table5": Experiment(
         "CRN table 5: MNIST on a small CNN",

@@ -47,6 +47,8 @@ _CRN_CLASSIFIERS = {
 
 def _crn_paper(data: str, classifier: str = "crn", remark: str = "", **options: Any) -> Preset:
     (table, classes, backbone), (name, recipe) = _CRN_DATA[data], _CRN_CLASSIFIERS[classifier]
+    if classes > 10 and classifier != "urn-softmax":
+        name += " (it may diverge; see -gentle)"
     return Preset(
         f"CRN paper, {remark or f'{table}: {name}'}",
         "crn",
@@ -65,6 +67,17 @@ _CRN_PAPER = {
         for classifier in _CRN_CLASSIFIERS
     },
     **{
+        f"{classifier}-{data}-gentle": _crn_paper(
+            data,
+            classifier,
+            f"as {classifier}-{data}, with a rate and a C at which many classes train",
+            learning_rate=3e-3,
+            C=100.0,
+        )
+        for data in ("cifar100", "mit67")
+        for classifier in ("crn", "urn-svm")
+    },
+    **{
         f"crn-cifar10-{first}-{second}": _crn_paper(
             "cifar10", remark=f"table 1: widths {first} and {second}", hidden_units=(first, second)
         )
@@ -80,7 +93,7 @@ _CRN_PAPER = {
 }
 
 
-def _patches(codes: int, **options: int) -> dict[str, Any]:
+def _patches(codes: int, **options: float) -> dict[str, Any]:
     return {"kind": "PatchCoder", "num_codes": codes, **options}
 
 
@@ -91,10 +104,14 @@ def _frames(codes: int) -> dict[str, Any]:
 # Settings that are left out are chosen on held-out rows. On the widest features that takes hours,
 # so there they are fixed.
 _WIDE = {"C": 0.002, "depth": 5}
+# Clean strokes need larger patches than photographs do, and hardly any whitening.
+_DIGIT_PATCHES = _patches(
+    400, patch_size=10, grid=3, contrast_epsilon=3000.0, zca_epsilon=5.0, threshold=0.75
+)
 _R2SVM_DATA: dict[str, tuple[str, int, dict, dict]] = {
     "cifar10-50": ("CIFAR-10 with 50 codes", 10, _patches(50), {}),
     "cifar10-1600": ("CIFAR-10 with 1,600 codes", 10, _patches(1600), _WIDE),
-    "mnist": ("MNIST, on our choice of patch codes", 10, _patches(50, grid=4), {}),
+    "mnist": ("MNIST, on our choice of patch codes", 10, _DIGIT_PATCHES, _WIDE),
     "timit-2000": ("speech frames with 2,000 codes", 183, _frames(2000), _WIDE),
     "timit-8000": ("speech frames with 8,000 codes", 183, _frames(8000), _WIDE),
 }

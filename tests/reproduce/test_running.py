@@ -39,7 +39,7 @@ def test_the_table_has_mean_and_spread_beside_the_paper():
 
 
 def test_mit67_runs_and_says_what_was_reduced(tmp_path, capsys):
-    flags = ["--seeds=1", "--shrink=64", "--epochs=20", "--only=crn", f"--out={tmp_path / 'out'}"]
+    flags = ["--seeds=1", "--shrink=64", "--epochs=20", "--only=crn,", f"--out={tmp_path / 'out'}"]
     assert main(["reproduce", "crn-table4", f"--data={mit67_tree(tmp_path)}", *flags]) == 0
     printed = capsys.readouterr().out
     assert "SUBSET: 24 training and 6 test rows, of 5,360 and 1,340." in printed
