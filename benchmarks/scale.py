@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -113,10 +114,14 @@ def streaming(_, rows=400_000):
             "tf.data": (tf.data.Dataset.load(f"{name}/dataset"),),
             "Parquet shards": (data.parquet_dataset(folder / "shards"),),
         }
+        os.sync()
         print_header("Model", "In memory, s", *(f"{source}, times that" for source in sources))
         for model in MODELS:
-            held = min(fit_seconds(model, np.array(x), y) for _ in range(2))
-            streamed = (fit_seconds(model, *source) for source in sources.values())
+            rounds = [
+                [fit_seconds(model, *source) for source in [(np.array(x), y), *sources.values()]]
+                for _ in range(2)
+            ]
+            held, *streamed = np.min(rounds, axis=0)
             print_row(model, f"{held:.1f}", *(f"{seconds / held:.2f}" for seconds in streamed))
 
 

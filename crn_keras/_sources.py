@@ -34,7 +34,7 @@ def numpy_batches(x: Any, limit: int | None = None) -> Iterator[tuple[Any, Any, 
     if isinstance(x, keras.utils.PyDataset):
         x = map(x.__getitem__, range(x.num_batches) if x.num_batches else itertools.count())
     elif hasattr(x, "as_numpy_iterator"):
-        x = x.as_numpy_iterator()
+        x = x.prefetch(8).as_numpy_iterator()
     for batch in itertools.islice(x, limit):
         yield keras.utils.unpack_x_y_sample_weight(batch if isinstance(batch, tuple) else (batch,))
 

@@ -70,6 +70,8 @@ def training_data(
             steps_done=steps_done,
             epochs=None if steps_per_epoch else counter,
         )
+    elif hasattr(x, "prefetch"):
+        x = x.prefetch(2)
     if jitter:
         if survey.rows.ndim not in (3, 4) or not hasattr(x, "map"):
             raise ValueError(

@@ -85,12 +85,16 @@ def _our_crn(backbone: str) -> Row:
     return Row("CRN, our recipe", "best-cifar10", changes={"backbone": backbone})
 
 
+# The linear SVM to compare with is the stack's own first layer, on the same scaled features.
+_FIRST_LAYER = {"depth": 1}
+
+
 def _r2svm_classifiers(data: str, *published: float, suffix: str = "", free: bool = False) -> list:
     """With `free`, settings that the presets fix are chosen on held-out rows."""
     linear, rbf, r2svm, dcn = published
     changes = {"C": None, "depth": None} if free else {}
     return [
-        Row(f"Linear SVM{suffix}", f"linear-svm-{data}", linear, {"C": None} if free else {}),
+        Row(f"Linear SVM{suffix}", f"r2svm-{data}", linear, changes | _FIRST_LAYER),
         Row(f"RBF SVM{suffix}", f"linear-svm-{data}", rbf, is_rbf=True),
         Row(f"R2SVM{suffix}", f"r2svm-{data}", r2svm, changes),
         Row(f"DCN{suffix}", f"dcn-{data}", dcn, changes | {"gain": None} if free else {}),
@@ -219,7 +223,7 @@ EXPERIMENTS = {
         "spoken-digits",
         ("accuracy", "recording accuracy"),
         [
-            Row("Linear SVM, 2,000 codes", "linear-svm-timit-2000"),
+            Row("Linear SVM, 2,000 codes", "r2svm-timit-2000", changes=_FIRST_LAYER),
             Row("R2SVM, 2,000 codes", "r2svm-timit-2000"),
             Row("DCN, 2,000 codes", "dcn-timit-2000"),
         ],
@@ -229,10 +233,10 @@ EXPERIMENTS = {
         "timit",
         _ACCURACY,
         [
-            Row("Linear SVM, 2,000 codes", "linear-svm-timit-2000", 50.1),
+            Row("Linear SVM, 2,000 codes", "r2svm-timit-2000", 50.1, _FIRST_LAYER),
             Row("R2SVM, 2,000 codes", "r2svm-timit-2000", 53.5),
             Row("DCN, 2,000 codes", "dcn-timit-2000", 48.5),
-            Row("Linear SVM, 8,000 codes", "linear-svm-timit-8000", 53.5),
+            Row("Linear SVM, 8,000 codes", "r2svm-timit-8000", 53.5, _FIRST_LAYER),
             Row("R2SVM, 8,000 codes", "r2svm-timit-8000", 55.1),
         ],
     ),

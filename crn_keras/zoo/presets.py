@@ -121,7 +121,7 @@ def _r2svm_paper(data: str, model: str, remark: str = "", **options: Any) -> Pre
     description, classes, coder, fixed = _R2SVM_DATA[data]
     own = {
         "r2svm": {"width": 0, **fixed},
-        "linear-svm": {"C": fixed.get("C")},
+        "linear-svm": {"C": None},
         "dcn": {"depth": fixed["depth"], "C": 1.0, "gain": 1.0} if fixed else {},
     }
     description = f"R2SVM paper, {description}: {remark or model}"
