@@ -123,8 +123,8 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add(
         "--backbone",
         metavar="NAME",
-        help="a network for images: vgg16, resnet18, resnet50, dinov2, dinov2-112, "
-        "or small-cnn and small-cnn-shifted, which are trained on yours",
+        help="a network for images: vgg16, resnet18, resnet50, dinov2, dinov2-140, "
+        "dinov2-112, or small-cnn and small-cnn-shifted, which are trained on yours",
     )
     add(
         "--categorical",

@@ -72,6 +72,7 @@ BACKBONES = {
     "resnet18": Backbone("timm/resnet18.a1_in1k", 224, _resnet_pooled),
     "resnet50": Backbone("timm/resnet50.a1_in1k", 224, _resnet_pooled),
     "dinov2": Backbone("facebook/dinov2-small", 224, _dinov2_class_token),
+    "dinov2-140": Backbone("facebook/dinov2-small", 140, _dinov2_class_token),
     "dinov2-112": Backbone("facebook/dinov2-small", 112, _dinov2_class_token),
 }
 

@@ -176,7 +176,10 @@ EXPERIMENTS = {
         "CIFAR-10 on a newer backbone, beside the CRN paper's best",
         "cifar10",
         _ERROR,
-        [Row("CRN, our recipe, DINOv2 at 112 pixels", "best-cifar10", 8.8)],
+        [
+            Row(f"CRN, our recipe, DINOv2 at {side} pixels", "best-cifar10", 8.8, changes)
+            for side, changes in ((112, {"backbone": "dinov2-112"}), (140, {}))
+        ],
     ),
     "r2svm-cifar10-few": Experiment(
         "R2SVM: CIFAR-10 from 25 images a class",

@@ -23,7 +23,10 @@ _ROWS_TO_CHOOSE_ON = 3000
 def measure(
     preset: zoo.Preset, features: Features, seed: int, backup: Backup, radius: float | None
 ) -> dict[str, Any]:
-    """Return every measure that applies, in percent, and the settings that were `chosen`."""
+    """Return every measure that applies, in percent, and the settings that were `chosen`.
+
+    A network whose training diverges has no measures.
+    """
     x, y, x_test, y_test, num_classes, _ = features
     model = zoo.model_class(preset.model)(num_classes, seed=seed, **preset.options)
     measures: dict[str, Any] = {}
@@ -31,7 +34,8 @@ def measure(
         keeper = backup.keeper(None, {})
         steps = steps_a_pass(len(x), preset.fit["batch_size"])
         options = {"steps_per_epoch": steps, "initial_epoch": keeper.epochs_done, **preset.fit}
-        model.fit(x, y, callbacks=[keeper], verbose=0, **options)
+        if _diverges(model, x, y, callbacks=[keeper], verbose=0, **options):
+            return {}
     else:
         # The test rows are only reported on: no setting is chosen by `validation_data`.
         known = y_test >= 0
@@ -43,6 +47,19 @@ def measure(
     if radius:
         measures["certified accuracy"] = 100 * certify(model, x_test).accuracy(y_test, radius)
     return measures | _accuracies(scores_of(model, x_test), features)
+
+
+def _diverges(model: Any, *arguments: Any, **options: Any) -> bool:
+    def has_diverged() -> bool:
+        return not all(np.isfinite(weights).all() for weights in model.get_weights())
+
+    try:
+        model.fit(*arguments, **options)
+    except ValueError:
+        # The projection refuses a kernel that is not finite.
+        if not has_diverged():
+            raise
+    return has_diverged()
 
 
 def measure_rbf(features: Features) -> dict[str, Any]:

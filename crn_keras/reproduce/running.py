@@ -67,7 +67,8 @@ def run(
             for seed in range(size.seeds if is_random else 1):
                 result = _result(experiment, row, seed, size, store)
                 shown = experiment.measures[0]
-                logger.info("%s, seed %d: %s %.2f%%", row.label, seed, shown, result[shown])
+                outcome = f"{shown} {result[shown]:.2f}%" if shown in result else "diverged"
+                logger.info("%s, seed %d: %s", row.label, seed, outcome)
                 results[row.label].append(result)
     return Table(experiment, _remarks(experiment, size, train, test), results)
 

@@ -27,7 +27,7 @@ class Table:
         lines.append(["---"] * len(lines[0]))
         for row in self.experiment.rows:
             runs = self.results.get(row.label, [])
-            ours = (_summary([run[measure] for run in runs]) for measure in measures)
+            ours = (_summary([run.get(measure) for run in runs]) for measure in measures)
             published = "" if row.published is None else str(row.published)
             lines.append([row.label, published, *ours, str(len(runs))])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -36,7 +36,11 @@ class Table:
         return "\n".join([self.experiment.title, *self.remarks, spread, "", *table])
 
 
-def _summary(values: list[float]) -> str:
-    if len(values) < 2:
-        return f"{values[0]:.2f}" if values else "not run"
-    return f"{statistics.mean(values):.2f} +- {statistics.stdev(values):.2f}"
+def _summary(runs: list[float | None]) -> str:
+    values = [value for value in runs if value is not None]
+    parts = [f"{statistics.mean(values):.2f}"] if values else []
+    if len(values) > 1:
+        parts[0] += f" +- {statistics.stdev(values):.2f}"
+    if len(values) < len(runs):
+        parts.append(f"{len(runs) - len(values)} diverged")
+    return "; ".join(parts) or "not run"

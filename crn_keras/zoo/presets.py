@@ -178,7 +178,7 @@ _OURS = {
         "Fashion-MNIST", 1.0, 1.25, 40, softness=0.15, saturation=1.0, jitter=0.25
     ),
     "best-mnist": _on_features("MNIST, on the small CNN with shifted images", "small-cnn-shifted"),
-    "best-cifar10": _on_features("CIFAR-10, on DINOv2 at 112 pixels", "dinov2-112"),
+    "best-cifar10": _on_features("CIFAR-10, on DINOv2 at 140 pixels", "dinov2-140"),
 }
 
 PRESETS: dict[str, Preset] = {**_OURS, **_CRN_PAPER, **_R2SVM_PAPER}

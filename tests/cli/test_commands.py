@@ -149,7 +149,7 @@ def test_a_failure_while_writing_keeps_the_old_run(folder, tmp_path, monkeypatch
     monkeypatch.setattr("crn_keras.workflow.training.to_serving", full_disk)
     assert crn("train", "iris", "--out", run, "--model=linear-svm", "--overwrite") == 1
     assert (run / "model.keras").read_bytes() == (folder / "run/model.keras").read_bytes()
-    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "run.resume"]
 
 
 @pytest.mark.parametrize(

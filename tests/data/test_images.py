@@ -34,9 +34,9 @@ def folder(tmp_path):
 @pytest.fixture
 def small_backbone(tmp_path, monkeypatch):
     """Stands in for a download; the real ones are compared in benchmarks/backbones.py."""
-    network = keras.Sequential(
-        [keras.Input((16, 16, 3)), keras.layers.Conv2D(5, 16), keras.layers.Flatten()]
-    )
+    pixels = keras.Input((16, 16, 3))
+    network = keras.Model(pixels, keras.layers.Flatten()(keras.layers.Conv2D(5, 16)(pixels)))
+    monkeypatch.setitem(backbones.BACKBONES, "small", None)
     monkeypatch.setattr(backbones, "load", lambda name: network)
     monkeypatch.setattr(backbones, "import_keras_hub", lambda: None)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
@@ -73,7 +73,7 @@ def test_features_are_cached_by_content(folder, small_backbone, monkeypatch):
     paths[0] = paths[0].rename(paths[0].with_name("renamed.png"))
     np.testing.assert_array_equal(encoder.features(paths)[:5], first)
     assert set(decoded) == set(paths[5:])
-    small_backbone.layers[0].bias.assign_add(np.ones(5, "float32"))
+    small_backbone.layers[1].bias.assign_add(np.ones(5, "float32"))
     np.testing.assert_allclose(encoder.features(paths[:5]), first + 1, atol=1e-5)
 
 

@@ -7,6 +7,7 @@ from crn_keras import reproduce, zoo
 from crn_keras.cli import main
 from crn_keras.data import backbones
 from crn_keras.reproduce import EXPERIMENTS, Size, features, running
+from crn_keras.reproduce.experiments import Row
 from crn_keras.reproduce.table import Table
 
 
@@ -45,6 +46,14 @@ def test_mit67_runs_and_says_what_was_reduced(tmp_path, capsys):
     assert "SUBSET: 24 training and 6 test rows, of 5,360 and 1,340." in printed
     assert "widths divided by 64" in printed and "REDUCED: 20 epochs" in printed
     assert printed.count("| 100.00") == 2
+
+
+def test_a_run_that_diverges_is_reported_and_the_others_go_on(tmp_path, monkeypatch):
+    rows = [Row("Wild", "crn-mit67", changes={"learning_rate": 1e20}), Row("Tame", "crn-mit67")]
+    monkeypatch.setitem(EXPERIMENTS, "own", EXPERIMENTS["crn-table4"]._replace(rows=rows))
+    size = Size(seeds=1, shrink=64, epochs=5)
+    table = reproduce.run("own", tmp_path / "out", data=mit67_tree(tmp_path), size=size)
+    assert ["diverged" in line for line in str(table).splitlines()[-2:]] == [True, False]
 
 
 def test_a_second_call_computes_only_what_is_new(tmp_path, monkeypatch):
