@@ -1,5 +1,7 @@
 """Choosing a layerwise model's open settings on held-out rows."""
 
+import gc
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +20,7 @@ _PATIENCE = 3
 _WORTHWHILE = 5e-4
 _FACTORS = {"C": 5.0, "gain": 2.0}
 _MOST_MOVES = 6
+_WEIGHTS_WORTH_A_COLLECTION = 2**25
 
 
 class Selection:
@@ -45,6 +48,7 @@ class Selection:
         ]
         self._starts: list[dict] = [{} for _ in self.masks]
         self._probed: dict[tuple, float] = {}
+        self._stacks: list[Stack] = []
 
     def choose(self, plan: Plan, open_settings: list[str]) -> Plan:
         """Return `plan` with its open settings improved. An open depth starts as the largest."""
@@ -55,7 +59,15 @@ class Selection:
             plan = self._climb(plan, name)
         if "depth" in open_settings:
             plan = {**plan, "depth": self._best_depth(plan)}
+        self._free_stacks()
         return plan
+
+    def _free_stacks(self) -> None:
+        """Layers hang in reference cycles, and the collector cannot see how large they are."""
+        size = sum(math.prod(weight.shape) for stack in self._stacks for weight in stack.weights)
+        self._stacks.clear()
+        if size > _WEIGHTS_WORTH_A_COLLECTION:
+            gc.collect()
 
     def _climb(self, plan: Plan, name: str) -> Plan:
         for factor in (_FACTORS[name], 1 / _FACTORS[name]):
@@ -94,9 +106,11 @@ class Selection:
 
     def _curve(self, plan: Plan) -> Iterator[float]:
         """Yield the held-out score at each depth, growing one stack for each fold side by side."""
+        self._free_stacks()
         growing = []
         for mask, starts in zip(self.masks, self._starts, strict=True):
             stack, solve, folds = self.prepare(plan)
+            self._stacks.append(stack)
             rows = self.rows._replace(weights=self.rows.weights * ~mask)
             growing.append(stack.grow(rows, solve, folds, starts, self.placement))
         held_out = np.concatenate([np.flatnonzero(mask) for mask in self.masks])

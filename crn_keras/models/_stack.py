@@ -61,13 +61,18 @@ class Stack(keras.layers.Layer):
         self.depth = 1
 
     def build(self, input_shape: tuple) -> None:
+        for level in range(len(self.heads)):
+            self._build_level(level, input_shape)
+
+    def _build_level(self, level: int, shape: tuple) -> None:
         for layer in self.front:
-            layer.build(input_shape)
-            input_shape = layer.compute_output_shape(input_shape)
-        for level, (mixer, head) in enumerate(zip(self.mixers, self.heads, strict=True)):
-            shapes = [input_shape, (None, level * self.num_classes)] if level else input_shape
-            mixer.build(shapes)
-            head.build(mixer.compute_output_shape(shapes))
+            if not layer.built:
+                layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+        if not self.heads[level].built:
+            shapes = [shape, (None, level * self.num_classes)] if level else shape
+            self.mixers[level].build(shapes)
+            self.heads[level].build(self.mixers[level].compute_output_shape(shapes))
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
@@ -112,7 +117,8 @@ class Stack(keras.layers.Layer):
     ) -> Iterator[tuple[RowStore, Solution]]:
         """Train the heads in turn, and yield each one's scores on the rows with its solution.
 
-        Rows of weight 0 take no part in a solve, so their scores are held-out ones.
+        Rows of weight 0 take no part in a solve, so their scores are held-out ones. A stack
+        that is not built gets weights only for the layers that are drawn.
 
         Args:
             rows: The training rows. If they are on disk, so is all that grows with them.
@@ -123,14 +129,15 @@ class Stack(keras.layers.Layer):
             placement: Every worker passes the same rows, and solves with its share of them.
         """
         starts = {} if starts is None else starts
-        for layer in self.front:
-            if isinstance(layer, Standardization):
-                layer.adapt(rows.x)
         share = placement.share(len(rows.x))
         own = rows.subset(share)
         earlier: list[RowStore] = []
         previous = factor = None
         for level, (mixer, head) in enumerate(zip(self.mixers, self.heads, strict=True)):
+            self._build_level(level, (None, rows.x.shape[1]))
+            for layer in [] if level else self.front:
+                if isinstance(layer, Standardization):
+                    layer.adapt(rows.x)
             if isinstance(mixer, RecursiveProjection):
                 kernels = [one_column_a_class(head.kernel) for head in self.heads[:level]]
                 sample = np.arange(0, len(rows.x), 1 + len(rows.x) // 2048)

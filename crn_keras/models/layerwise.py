@@ -73,14 +73,13 @@ class LayerwiseModel(Classifier):
         self._use_plan(self.plan or self._first_plan(1, self._width)[0])
 
     def _new_stack(self, plan: Plan) -> Stack:
-        stack = Stack(*self._layers_for(plan, self._width), self.num_classes)
-        stack.build((None, self._width))
-        return stack
+        return Stack(*self._layers_for(plan, self._width), self.num_classes)
 
     def _use_plan(self, plan: Plan) -> None:
         if hasattr(self, "stack"):
             self._tracker.untrack(self.stack)
         self.plan, self.stack = plan, self._new_stack(plan)
+        self.stack.build((None, self._width))
         self._weights_changed()
 
     def _lock_state(self) -> None:

@@ -96,6 +96,14 @@ def test_defaults_separate_moons_and_spirals(data):
     assert accuracy(fit(R2SVM(2, seed=0), *data(0)), *data(1)) >= 0.995
 
 
+def test_choosing_a_depth_makes_weights_only_for_the_layers_that_it_tries(monkeypatch):
+    stacks, new_stack = [], DCN._new_stack
+    monkeypatch.setattr(DCN, "_new_stack", lambda *a: stacks.append(new_stack(*a)) or stacks[-1])
+    DCN(3, hidden_units=8, C=1.0, gain=1.0, seed=0).fit(*blobs(), verbose=0)
+    tried = [[head.built for head in stack.heads] for stack in stacks[1:-1]]
+    assert tried and all(len(built) == 30 and 1 < sum(built) < 10 for built in tried)
+
+
 def test_defaults_do_not_lose_to_the_first_layer_on_linear_data():
     train, test = (blobs(rows, 20, spread=0.4, seed=rows) for rows in (300, 3000))
     history = R2SVM(3, seed=0).fit(*train, validation_data=test, verbose=0).history["val_accuracy"]
