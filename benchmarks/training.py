@@ -50,7 +50,7 @@ def main():
     parser = argument_parser(__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--temperatures", type=float, nargs="+", default=[3.0, 1.5, 8.0])
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--results", type=Path, default=Path(tempfile.mkdtemp()))
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
