@@ -6,6 +6,8 @@ import sys
 import numpy as np
 from keras.ops import convert_to_numpy as as_array
 
+from crn_keras.cli import main
+
 
 def blobs(rows=240, features=6, classes=3, spread=3.0, seed=0):
     """Return Gaussian clusters. The centres do not depend on the seed."""
@@ -41,6 +43,10 @@ def largest_hidden_norm(model):
 
 def accuracy(model, x, y):
     return np.mean(as_float64(model(x)).argmax(axis=1) == y)
+
+
+def crn(*arguments):
+    return main(list(map(str, arguments)))
 
 
 def run_python(code, *arguments):

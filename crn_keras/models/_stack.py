@@ -129,15 +129,15 @@ class Stack(keras.layers.Layer):
             placement: Every worker passes the same rows, and solves with its share of them.
         """
         starts = {} if starts is None else starts
+        for layer in self.front:
+            if isinstance(layer, Standardization):
+                layer.adapt(rows.x)
         share = placement.share(len(rows.x))
         own = rows.subset(share)
         earlier: list[RowStore] = []
         previous = factor = None
         for level, (mixer, head) in enumerate(zip(self.mixers, self.heads, strict=True)):
             self._build_level(level, (None, rows.x.shape[1]))
-            for layer in [] if level else self.front:
-                if isinstance(layer, Standardization):
-                    layer.adapt(rows.x)
             if isinstance(mixer, RecursiveProjection):
                 kernels = [one_column_a_class(head.kernel) for head in self.heads[:level]]
                 sample = np.arange(0, len(rows.x), 1 + len(rows.x) // 2048)

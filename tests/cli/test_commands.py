@@ -10,10 +10,9 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs
+from helpers import blobs, crn
 
 from crn_keras import certify
-from crn_keras.cli import main
 
 CLASSES = np.array(["007", "=1+1", "<script>$\\x$"])
 X, Y = blobs(150, 2, spread=6)
@@ -35,10 +34,6 @@ def folder(tmp_path_factory):
     TABLE.assign(kind="other").to_csv(folder / "other.csv", index=False)
     assert crn("train", folder / "table.csv", "--label", "kind", "--out", folder / "run") == 0
     return folder
-
-
-def crn(*arguments):
-    return main(list(map(str, arguments)))
 
 
 def test_digits_in_a_new_process_with_no_start_up_noise(tmp_path):

@@ -3,15 +3,12 @@ import json
 import c_loader
 import numpy as np
 import pytest
+from helpers import crn
 
 from crn_keras import certify, workflow, zoo
-from crn_keras.cli import main, serve
+from crn_keras.cli import serve
 
 NAME = "mnist-radius-1.0"
-
-
-def crn(*arguments):
-    return main(list(map(str, arguments)))
 
 
 @pytest.fixture
