@@ -1,14 +1,13 @@
 """Maximum-margin classifiers for Keras whose predictions come with a certified L2 radius.
 
-Importing the package loads neither Keras nor TensorFlow; its modules load on first use.
+Importing the package loads Keras and registers our classes, so that `keras.saving.load_model` opens
+files that hold them. Its other modules load on first use.
 """
 
 import importlib
+import sys
+from pathlib import Path
 from typing import Any
-
-import wrapt
-
-from crn_keras import _saving
 
 __version__ = "0.1.0"
 
@@ -31,7 +30,16 @@ _MODULES = (
     "zoo",
 )
 
-wrapt.register_post_import_hook(_saving.announce_classes, "keras")
+
+def register_classes() -> None:
+    """Import every module that has a class which can be saved."""
+    for name in ("models", "data.encoders"):
+        importlib.import_module(f"crn_keras.{name}")
+
+
+def _is_the_command() -> bool:
+    is_script = Path(sys.argv[0]).name in ("crn", "crn.exe")
+    return is_script or " ".join(sys.orig_argv[1:3]).startswith("-m crn_keras")
 
 
 def __getattr__(name: str) -> Any:
@@ -44,3 +52,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*_MODULES, "certify"]
+
+
+# `crn` chooses the backend itself, and prints help or refuses bad input without waiting for it.
+if not _is_the_command():
+    register_classes()

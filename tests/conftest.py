@@ -15,7 +15,7 @@ from crn_keras.models import CRN
 # The commands, the encoders of tables and images, and tf.distribute run on TensorFlow alone.
 if keras.backend.backend() != "tensorflow":
     collect_ignore = ["cli", "data", "export", "reproduce", "scale", "tuning", "workflow"]
-    collect_ignore += ["numerics", "test_docs.py", "test_sklearn.py"]
+    collect_ignore += ["numerics", "test_docs.py", "test_package.py", "test_sklearn.py"]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,26 +1,34 @@
 import importlib
+import json
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
 
 import keras
+import pytest
 from helpers import run_python
 
-from crn_keras._saving import SAVED_CLASSES
+import crn_keras
+
+SCRIPT = Path(sys.executable).with_name("crn")
 
 
-def test_import_and_help_load_neither_keras_nor_tensorflow():
-    code = """
-import contextlib, sys, crn_keras, crn_keras.cli
-with contextlib.suppress(SystemExit):
-    crn_keras.cli.main(["--help"])
-print({"keras", "tensorflow", "numpy"} & set(sys.modules))
-"""
-    assert run_python(code).endswith("set()\n")
+@pytest.mark.parametrize("command", [[SCRIPT], ["-m", "crn_keras"]], ids=["script", "module"])
+def test_help_loads_neither_keras_nor_tensorflow(command, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = subprocess.run([sys.executable, *command, "--help"], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "usage: crn" in done.stdout
+    assert "crn_keras.cli.parser" in imported
+    assert not {"keras", "tensorflow", "numpy"} & imported
 
 
-def test_every_registered_class_is_announced():
-    announced = set()
-    for module, names in SAVED_CLASSES.items():
-        announced |= {
-            getattr(importlib.import_module(f"crn_keras.{module}"), name) for name in names
-        }
-    registry = keras.saving.get_custom_objects()
-    assert {value for key, value in registry.items() if key.startswith("crn_keras>")} == announced
+def test_importing_the_package_registers_every_class_that_can_be_saved():
+    code = "import crn_keras, json, keras; print(json.dumps([*keras.saving.get_custom_objects()]))"
+    for module in pkgutil.walk_packages(crn_keras.__path__, "crn_keras."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    ours = {name for name in keras.saving.get_custom_objects() if name.startswith("crn_keras>")}
+    assert len(ours) > 20
+    assert ours <= set(json.loads(run_python(code)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crn_keras import __version__, zoo
+from crn_keras import __version__, register_classes, zoo
 from crn_keras._files import flush_to_disk, staging_folder
 from crn_keras.data.examples import Layout
 
@@ -127,6 +127,7 @@ def open_run(folder: str | os.PathLike) -> Run:
 def load_model(path: Path) -> Any:
     import keras
 
+    register_classes()
     with _damage_named(path):
         path.stat()
         return keras.saving.load_model(path.absolute(), safe_mode=True)
