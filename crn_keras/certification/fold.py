@@ -1,0 +1,111 @@
+"""The fold that carries a `Bound` from a graph's inputs to any of its tensors."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import KerasTensor, tree
+
+from crn_keras.certification.bound import Bound
+from crn_keras.certification.rules import RULES
+from crn_keras.certification.rules.affine import centre_of
+from crn_keras.graph import Cast, Graph, Step, UnknownBoundError
+
+
+class InputError(NamedTuple):
+    """A model's input `z` is within `relative * ||z|| + absolute` of what the user means."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+
+
+EXACT_INPUTS = InputError()
+
+
+def centres_of(graph: Graph) -> list[np.ndarray]:
+    """Return, flat, the point of each input from which distances `d` are measured.
+
+    Any point is sound. That which the model itself subtracts keeps the allowance small.
+    """
+    centres = []
+    for tensor in graph.inputs:
+        if None in tensor.shape[1:]:
+            raise ValueError(
+                f"A bound depends on the size of the input, which the model leaves open: "
+                f"{tensor.shape}. Give the shape of a row, or build the model for one."
+            )
+        centre = np.zeros(math.prod(tensor.shape[1:]))
+        for step in graph.first_steps(tensor):
+            found = centre_of(step.operation, step.inputs[0].shape[1:])
+            centre = centre if found is None or found.size != centre.size else found.ravel()
+        centres.append(centre)
+    return centres
+
+
+def bound_of(graph: Graph, tensor: KerasTensor, input_error: InputError = EXACT_INPUTS) -> Bound:
+    """Return the bound of one of the graph's tensors, from the weights as they are now.
+
+    Raises:
+        UnknownBoundError: A step on the way has no rule. The message names it.
+    """
+    bounds = {}
+    for given, centre, gains in zip(
+        graph.inputs, centres_of(graph), np.eye(len(graph.inputs)), strict=True
+    ):
+        offset = float(np.linalg.norm(centre))
+        error = input_error.relative * np.array([1.0, offset]) + (0.0, input_error.absolute)
+        bounds[id(given)] = Bound(given.shape[1:], "exact", gains, offset, error, centre=centre)
+    # Weights that are not finite end as a bound that is not, and so as radius 0.
+    with np.errstate(all="ignore"):
+        for step in graph.steps_to(tensor):
+            results = tree.flatten(_after(step, bounds))
+            for output, result in zip(tree.flatten(step.output), results, strict=True):
+                bounds[id(output)] = replace(result, shape=output.shape[1:])
+    return bounds[id(tensor)]
+
+
+def _after(step: Step, bounds: dict[int, Bound]) -> Any:
+    operation = step.operation
+
+    def bound_for(argument: Any) -> Any:
+        if not isinstance(argument, KerasTensor):
+            return argument
+        x = bounds[id(argument)]
+        autocasts = getattr(operation, "autocast", False) and x.is_float
+        return x.cast(operation.compute_dtype) if autocasts else x
+
+    if isinstance(operation, Cast):
+        x = bound_for(step.arguments[0])
+        return x if operation.floats_only and not x.is_float else x.cast(operation.dtype)
+    if step.options.get("training"):
+        raise unknown(operation, "`training=True` at every call")
+    if type(operation) not in RULES:
+        raise unknown(operation)
+    options = {
+        name: value
+        for name, value in step.options.items()
+        if name != "training" and any(part is not None for part in tree.flatten(value))
+    }
+    try:
+        if "mask" in options:
+            raise UnknownBoundError("a mask")
+        arguments, options = tree.map_structure(bound_for, (step.arguments, options))
+        result = RULES[type(operation)](operation, *arguments, **options)
+    except UnknownBoundError as error:
+        raise unknown(operation, str(error)) from None
+    if not all(isinstance(part, Bound) for part in tree.flatten(result)):
+        raise ValueError(
+            f"Expected the rule for {type(operation).__name__} to return a `Bound`, such as "
+            f"`inputs.through(slope)`. Received: {result!r}"
+        )
+    return result
+
+
+def unknown(operation: keras.Operation, detail: str = "") -> UnknownBoundError:
+    hint = "" if detail else " `crn_keras.certification.register_bound` adds a rule."
+    return UnknownBoundError(
+        f"No Lipschitz bound is known for layer '{operation.name}' ({type(operation).__name__})"
+        f"{f' with {detail}' if detail else ''}, so the model cannot be certified.{hint}"
+    )
