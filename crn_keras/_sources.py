@@ -1,7 +1,8 @@
 """Reading arrays, `tf.data.Dataset`s, `PyDataset`s and iterators in one way."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -14,6 +15,13 @@ from crn_keras.numerics.blocks import RowStore, as_rows
 def as_array(values: Any) -> RowStore:
     """Return an array, or `DiskRows` for one that is memory-mapped."""
     return ops.convert_to_numpy(values) if ops.is_tensor(values) else as_rows(values)
+
+
+def is_same_layout(shape: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether rows of these shapes differ only in axes of size 1, or in that one is flat."""
+    axes, other_axes = ([size for size in each if size != 1] for each in (shape, other))
+    is_flat = 1 in (len(shape), len(other))
+    return axes == other_axes or (is_flat and math.prod(shape) == math.prod(other))
 
 
 def is_batched(x: Any) -> bool:

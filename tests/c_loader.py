@@ -15,7 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-FLOAT, STRING, INT64 = 1, 7, 9
+FLOAT, DOUBLE, STRING, INT64 = 1, 2, 7, 9
+NUMBERS = {FLOAT: np.float32, DOUBLE: np.float64, INT64: np.int64}
 STRING_BYTES = 24
 LIBRARIES = Path(importlib.util.find_spec("tensorflow").origin).parent
 AVAILABLE = (LIBRARIES / "libtensorflow_cc.so.2").exists()
@@ -41,7 +42,10 @@ def run_in_c_loader(folder, inputs):
 
     job = {
         "folder": str(folder),
-        "feeds": {signature.inputs[key].name: portable(values) for key, values in inputs.items()},
+        "feeds": {
+            signature.inputs[key].name: (signature.inputs[key].dtype, portable(values))
+            for key, values in inputs.items()
+        },
         "fetches": {key: output.name for key, output in signature.outputs.items()},
     }
     done = subprocess.run(
@@ -85,16 +89,14 @@ class Api:
         ]
         return (Output * len(found))(*found)
 
-    def tensor(self, values):
-        array, is_text = np.array(values), isinstance(values[0], str)
-        size = c_size_t(array.size * (STRING_BYTES if is_text else 4))
+    def tensor(self, kind, values):
+        array = np.array(values, NUMBERS.get(kind))
+        size = c_size_t(array.size * STRING_BYTES if kind == STRING else array.nbytes)
         shape = (c_int64 * array.ndim)(*array.shape)
-        tensor = self.pointer(
-            "TF_AllocateTensor", STRING if is_text else FLOAT, shape, array.ndim, size
-        )
+        tensor = self.pointer("TF_AllocateTensor", kind, shape, array.ndim, size)
         data = self.pointer("TF_TensorData", tensor).value
-        if not is_text:
-            ctypes.memmove(data, array.astype(np.float32).tobytes(), size.value)
+        if kind != STRING:
+            ctypes.memmove(data, array.tobytes(), size.value)
             return tensor
         for position, text in enumerate(map(base64.b64decode, values)):
             cell = c_void_p(data + position * STRING_BYTES)
@@ -117,9 +119,7 @@ class Api:
             starts = [self.pointer("TF_StringGetDataPointer", cell) for cell in cells]
             return [ctypes.string_at(*span).decode() for span in zip(starts, sizes, strict=True)]
         raw = ctypes.string_at(data, self.call("TF_TensorByteSize", c_size_t, tensor))
-        return (
-            np.frombuffer(raw, {FLOAT: np.float32, INT64: np.int64}[kind]).reshape(shape).tolist()
-        )
+        return np.frombuffer(raw, NUMBERS[kind]).reshape(shape).tolist()
 
 
 def main(folder, feeds, fetches):
@@ -130,7 +130,7 @@ def main(folder, feeds, fetches):
         "TF_LoadSessionFromSavedModel", options, None, folder.encode(), tags, 1, graph, None
     )
     tensors, results = (
-        (c_void_p * len(feeds))(*map(api.tensor, feeds.values())),
+        (c_void_p * len(feeds))(*(api.tensor(*feed) for feed in feeds.values())),
         (c_void_p * len(fetches))(),
     )
     inputs = (api.outputs(graph, feeds), tensors, len(feeds))

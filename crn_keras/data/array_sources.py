@@ -107,8 +107,15 @@ def read_libsvm(path: Path, encoding: str, known: Layout | None) -> Splits:
     limits.refuse_above(limits.MAX_VALUES, sparse.shape[0] * width, "values as a dense matrix")
     # The format leaves out zeros, so a file can be narrower or wider than the training one.
     sparse.resize((sparse.shape[0], first + width))
-    x = sparse[:, first:].astype(np.float32).toarray()
+    x = _exact_in_least_room(sparse[:, first:]).toarray()
     return Splits(array_examples(x, labels), layout=Layout(first_index=first, width=width))
+
+
+def _exact_in_least_room(sparse: Any) -> Any:
+    """Counts and flags fit float32, which halves the dense matrix. Other values keep every bit."""
+    with np.errstate(over="ignore"):
+        narrow = sparse.astype(np.float32)
+    return narrow if np.array_equal(narrow.data, sparse.data) else sparse
 
 
 def read_image_folder(folder: Path) -> Splits:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from crn_keras.data.numbers import MISSING, AmbiguousNumbersError, NumberColumn, plain_numbers
+from crn_keras.numerics.blocks import is_constant
 
 MAX_CATEGORIES = 100
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)$|^unnamed)|[a-z]I[dD]$")
@@ -136,15 +137,16 @@ def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
 def _plan_numbers(name: str, values: np.ndarray, spelling: str, plan: ColumnPlan) -> None:
     present = values[~np.isnan(values)]
     missing = len(values) - len(present)
-    if not len(present) or np.ptp(present.astype(np.float32)) == 0:
+    mean, deviation = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
+    if not len(present) or is_constant(mean, np.ptp(present) / 4):
         if not (missing and len(present)):
             plan.notes[name] = f"left out: {'constant' if len(present) else 'empty'}"
             return
+        deviation = 1.0
     elif _is_identifier(name, present):
         plan.notes[name] = "left out: an identifier"
         return
-    deviation = present.std() if np.ptp(present.astype(np.float32)) else 1.0
-    mean, deviation, median = map(float, (present.mean(), deviation, np.median(present)))
+    median = float(np.median(present))
     plan.numeric.append(Numeric(name, spelling, mean, deviation, median, flag_missing=missing > 0))
     remarks = [] if spelling == "plain" else [f"spelled as {spelling}"]
     remarks += [f"{missing} missing cells get the median and a flag"] if missing else []

@@ -15,6 +15,9 @@ from crn_keras.data.labels import label_column
 
 _SUFFIXES = (".parquet", ".pq")
 _BATCH_VALUES = 2**20
+_FIT_FLOAT32 = frozenset(
+    map(pa.type_for_alias, ("bool", "int8", "uint8", "int16", "uint16", "float16", "float32"))
+)
 
 
 def shards_of(path: Path) -> list[Path]:
@@ -95,9 +98,14 @@ def parquet_dataset(
 
 
 def _matrix(batch: pa.RecordBatch) -> np.ndarray:
-    if all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in batch.schema.types):
-        return batch.to_tensor(null_to_nan=True).to_numpy().astype(np.float32, copy=False)
-    return np.hstack([_numbers(batch, name, pa.float32()) for name in batch.schema.names])
+    """Return float32 if that holds every column exactly, and otherwise float64."""
+    kinds = [getattr(kind, "value_type", kind) for kind in batch.schema.types]
+    kind = pa.float32() if _FIT_FLOAT32.issuperset(kinds) else pa.float64()
+    if all(pa.types.is_floating(each) or pa.types.is_integer(each) for each in batch.schema.types):
+        return (
+            batch.to_tensor(null_to_nan=True).to_numpy().astype(kind.to_pandas_dtype(), copy=False)
+        )
+    return np.hstack([_numbers(batch, name, kind) for name in batch.schema.names])
 
 
 def _numbers(batch: pa.RecordBatch, name: str, kind: pa.DataType) -> np.ndarray:

@@ -36,6 +36,8 @@ class Predictor(keras.Model):
         self.encoder, self.classifier = encoder, classifier
         self.class_names = tuple(map(str, class_names))
         self.sharpness = float(sharpness)
+        # The encoder centres float64 inputs before it narrows them.
+        self.autocast = False
         self.built = True
 
     @property

@@ -194,3 +194,8 @@ def column_moments(x: RowStore) -> tuple[np.ndarray, np.ndarray]:
         squares += np.einsum("i...,i...->...", moved, moved)
     offset = sums / len(x)
     return origin + offset, np.sqrt(np.maximum(squares / len(x) - offset**2, 0))
+
+
+def is_constant(mean: Any, deviation: Any) -> Any:
+    """Whether a column varies by no more than the last bit of its float64 values."""
+    return deviation <= np.maximum(np.spacing(np.abs(mean)), 1e-30)

@@ -1,12 +1,13 @@
 """The file that lets a search resume."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from crn_keras._files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Journal:
@@ -18,13 +19,17 @@ class Journal:
     Args:
         path: The file.
         identity: Everything that the scores depend on. A file with another identity is refused.
+        former_digests: What format 1 may have stored as the identity's `data`. They are drawn only
+            for such a file.
 
     Attributes:
         default: The model options that training would choose without a search.
         trials: Each has `values` and either `metrics` or an `error`.
     """
 
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+    def __init__(
+        self, path: Path, identity: dict[str, Any], former_digests: Iterable[str] = ()
+    ) -> None:
         self.path, self.identity = path, json.loads(json.dumps(identity))
         self.default: dict[str, Any] = {}
         self.trials: list[dict[str, Any]] = []
@@ -45,6 +50,9 @@ class Journal:
             raise ValueError(
                 f"The search '{path}' is from a later release. Upgrade crn-keras to resume it."
             )
+        is_former = "data" in differing and stored["format_version"] == 1
+        if is_former and stored["identity"].get("data") in former_digests:
+            differing.remove("data")
         if differing:
             raise ValueError(
                 f"The search '{path}' was run with other {' and '.join(differing)}. Remove it, or "

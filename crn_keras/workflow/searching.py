@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,13 @@ import keras_tuner
 import numpy as np
 
 from crn_keras import _arguments
+from crn_keras.data import Splits, load
 from crn_keras.numerics.blocks import RowStore, as_rows, is_on_disk, save_rows
 from crn_keras.tuning import spaces
 from crn_keras.tuning.journal import Journal
 from crn_keras.tuning.oracle import FunctionTuner, JournalOracle, best_trial
 from crn_keras.tuning.workers import run_workers
-from crn_keras.workflow import training
+from crn_keras.workflow import format_1, training
 from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.crn_schedules import has_columns, in_whole_rounds
 from crn_keras.workflow.fitter import Choice, Fitted
@@ -62,7 +63,13 @@ def tune(
     ) -> Fitted:
         deadline = time.monotonic() + 60 * (plan.minutes or math.inf)
         trials = _Trials(x, labels, num_classes, settings, plan, **options)
-        return trials.search(folder.with_name(f"{folder.name}.search.json"), deadline)
+        path = folder.with_name(f"{folder.name}.search.json")
+        return trials.search(path, deadline, former_digests(settings))
+
+    def former_digests(settings: Settings) -> Iterator[str]:
+        splits = source if isinstance(source, Splits) else load(source, options.get("label"))
+        examples = training.training_and_test(splits, settings.seed)[0]
+        yield from format_1.data_digests(examples, settings)
 
     return training.train(source, out, settings=settings, fit=fit, **options)
 
@@ -108,7 +115,7 @@ class _Trials:
         self.objective = "certified_accuracy" if plan.certified_at else "accuracy"
         self.fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
 
-    def search(self, path: Path, deadline: float) -> Fitted:
+    def search(self, path: Path, deadline: float, former_digests: Iterable[str]) -> Fitted:
         fitter = self.fitter
         space = {
             **dataclasses.asdict(self.settings),
@@ -116,7 +123,8 @@ class _Trials:
             "certified_at": self.plan.certified_at,
         }
         del space["preset"]
-        journal = Journal(path, {"data": digest_of(fitter.x, fitter.labels), "settings": space})
+        identity = {"data": digest_of(fitter.x, fitter.labels), "settings": space}
+        journal = Journal(path, identity, former_digests)
         if journal.default:
             logger.info("Resuming after %d trials", len(journal.trials))
         else:

@@ -65,11 +65,9 @@ def train(
         run_folder.check_destination(out, overwrite)
     splits = source if isinstance(source, Splits) else data.load(source, label)
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
-    training, test = (
-        (splits.train, splits.test) if splits.test else hold_out(splits.train, settings.seed)
-    )
+    training, test = training_and_test(splits, settings.seed)
 
-    class_names, ids, encoder = _classes_and_encoder(training, settings)
+    class_names, ids, encoder = classes_and_encoder(training, settings)
     if not set(test.labels) & set(class_names):
         raise ValueError(f"No test label is a training class. Expected some of {class_names[:10]}.")
     logger.info(
@@ -127,10 +125,14 @@ def fit_predictor(
 ) -> Predictor:
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
     settings = settings or Settings()
-    class_names, ids, encoder = _classes_and_encoder(examples, settings)
+    class_names, ids, encoder = classes_and_encoder(examples, settings)
     features = encoder.stored_features(examples.x)
     fitted = fit_classifier(features, ids, len(class_names), settings, verbose=verbose)
     return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
+
+
+def training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
+    return (splits.train, splits.test) if splits.test else hold_out(splits.train, seed)
 
 
 def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
@@ -142,7 +144,7 @@ def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
     return examples.take(np.flatnonzero(~held_out)), examples.take(np.flatnonzero(held_out))
 
 
-def _classes_and_encoder(
+def classes_and_encoder(
     examples: Examples, settings: Settings
 ) -> tuple[list[str], np.ndarray, Any]:
     """Return the class names, the index of each row's, and the preprocessing."""

@@ -6,6 +6,7 @@ from PIL import Image
 
 from crn_keras import certify, data, workflow
 from crn_keras.data import backbones
+from crn_keras.data.encoders import ImageEncoder
 from crn_keras.export import to_serving
 
 FORMS = [
@@ -102,3 +103,33 @@ def test_cubic_resize_is_the_identity_at_equal_size_and_has_known_half_way_weigh
     np.testing.assert_allclose(
         backbones.cubic_resize_matrix(8, 4)[1, 1:5], np.array([-3, 19, 19, -3]) / 32
     )
+
+
+@pytest.mark.parametrize("white", [1.0, 255.0])
+@pytest.mark.filterwarnings("ignore:This model takes pixels")
+def test_an_images_scale_is_that_of_training_whatever_is_beside_it(white, small_backbone):
+    pixels = np.random.default_rng(0).integers(256, size=(6, 16, 16, 3), dtype=np.uint8)
+    pixels[0], pixels[1] = pixels[0] % 2, 255 * (pixels[1] % 2)
+    floats = pixels * (white / 255)
+    encoder = data.encoder_for(floats, backbone="small")
+    encoder = type(encoder).from_config(encoder.get_config())
+    expected = encoder.network(pixels / 255)
+    for rows in (floats, pixels):
+        alone = np.concatenate([encoder.features(row[None]) for row in rows])
+        np.testing.assert_allclose([alone, encoder.features(rows)], [expected] * 2, atol=1e-4)
+    with pytest.raises(ValueError, match=f"from 0 to {white:g}"):
+        encoder.features(2 * floats)
+
+
+def test_a_backbone_of_format_1_takes_either_scale(small_backbone):
+    pixels = np.random.default_rng(0).random((2, 16, 16, 3))
+    config = data.encoder_for(pixels, backbone="small").get_config()
+    del config["white"]
+    encoder = ImageEncoder.from_config(config)
+    features = encoder.features(np.concatenate([pixels, 255 * pixels]))
+    np.testing.assert_allclose(features, np.tile(encoder.network(pixels), (2, 1)), atol=1e-4)
+
+
+def test_fractions_given_to_a_model_of_files_get_a_warning():
+    with pytest.warns(UserWarning, match="0 to 255"):
+        assert ImageEncoder((2, 2, 1)).features(np.full((1, 2, 2), 0.51)).max() < 0.01

@@ -8,9 +8,13 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from crn_keras._backend import Tensor, serializable
+from crn_keras._sources import is_same_layout
 from crn_keras.certification.certificates import INPUT_UNIT
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
-from crn_keras.numerics.blocks import RowStore, blocks_of, column_moments
+from crn_keras.numerics.blocks import RowStore, blocks_of, column_moments, is_constant
+
+# Values this many times their spread from 0 would keep few digits of it in float32.
+_FAR_FROM_ZERO = 2**8
 
 
 @serializable
@@ -35,38 +39,40 @@ class ArrayEncoder(Encoder):
     ) -> None:
         super().__init__(**kwargs)
         self.shape = tuple(map(int, shape))
-        self.shift, self.divisor = np.asarray(shift, np.float32), np.asarray(divisor, np.float32)
+        self.shift, self.divisor = np.asarray(shift, np.float64), np.asarray(divisor, np.float64)
         self.radius_unit = radius_unit
         self.batch_size = int(np.clip(2**21 // np.prod(self.shape), 1, 8192))
         self.built = True
 
     def fields(self) -> dict[str, Field]:
-        return {FEATURES: Field(self.shape, "float32")}
+        return {FEATURES: Field(self.shape, "float64" if self.shift.any() else "float32")}
 
     def prepare(self, x: Any) -> np.ndarray:
         x = np.asarray(x)
         if x.dtype.kind not in "biuf":
             raise ValueError(f"Expected numeric features. Received: dtype={x.dtype}")
-        flat = (int(np.prod(self.shape)),)
-        squeezed = [[size for size in shape if size != 1] for shape in (x.shape[1:], self.shape)]
-        same_layout = squeezed[0] == squeezed[1] or flat in (x.shape[1:], self.shape)
-        if x.ndim < 2 or np.prod(x.shape[1:]) != flat[0] or not same_layout:
+        if x.ndim < 2 or not is_same_layout(x.shape[1:], self.shape):
             raise ValueError(f"Expected rows of shape {self.shape}. Received: shape={x.shape[1:]}")
         return x.reshape(len(x), *self.shape)
 
     def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
         uniform = np.random.default_rng(0).random((rows, *self.shape)).round(2)
-        return {FEATURES: (self.shift + self.divisor * uniform).astype(np.float32)}
+        return {
+            FEATURES: (self.shift + self.divisor * uniform).astype(self.fields()[FEATURES].dtype)
+        }
 
     def column_scales(self) -> dict[str, float]:
         scales = self.divisor.tolist() if self.divisor.ndim else []
         return {f"column {position}": scale for position, scale in enumerate(scales)}
 
+    def zero_distance(self) -> float:
+        return float(np.linalg.norm(np.broadcast_to(self.shift / self.divisor, self.shape)))
+
     def call(self, inputs: Tensor) -> Tensor:
-        inputs = ops.cast(inputs, "float32")
         if self.shift.any():
-            inputs = inputs - self.shift
-        return inputs / self.divisor if (self.divisor != 1).any() else inputs
+            return self.standardised(inputs, self.shift, self.divisor)
+        inputs = ops.cast(inputs, "float32")
+        return inputs / self.divisor.astype(np.float32) if (self.divisor != 1).any() else inputs
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -85,16 +91,20 @@ def array_encoder_for(x: RowStore) -> ArrayEncoder:
         highest = np.maximum(highest, block.max(axis=0).ravel())
         lowest = min(lowest, float(block.min()))
     top = highest.max()
-    # Flattened images show as many non-negative columns that mostly reach the same maximum.
-    flattened = len(highest) >= 64 and lowest >= 0 and np.mean(highest >= 0.98 * top) >= 0.5
-    if x.ndim == 2 and not flattened:
-        mean, deviation = column_moments(x)
-        return ArrayEncoder(
-            x.shape[1:],
-            shift=mean,
-            divisor=np.where(deviation > 1e-30, deviation, 1.0),
-            radius_unit="standard deviations of the columns",
-        )
-    if lowest >= 0 and 32 < top <= 255:
+    # Flattened images show as many columns from near 0 that mostly reach the same maximum.
+    is_from_zero = 0 <= lowest <= top * (1 - 1 / _FAR_FROM_ZERO)
+    flattened = len(highest) >= 64 and is_from_zero and np.mean(highest >= 0.98 * top) >= 0.5
+    if (x.ndim > 2 or flattened) and lowest >= 0 and 32 < top <= 255:
         return ArrayEncoder(x.shape[1:], divisor=255.0, radius_unit="pixels/255")
-    return ArrayEncoder(x.shape[1:])
+    mean, deviation = column_moments(x)
+    if x.ndim > 2 or flattened:
+        is_far = np.abs(mean) > _FAR_FROM_ZERO * deviation.max()
+        return ArrayEncoder(x.shape[1:], shift=mean * is_far if is_far.any() else 0.0)
+    # A constant has no unit, and gets one in which its own rounding is nothing.
+    unit = np.maximum(1.0, 2.0**-30 * np.abs(mean))
+    return ArrayEncoder(
+        x.shape[1:],
+        shift=mean,
+        divisor=np.where(is_constant(mean, deviation), unit, deviation),
+        radius_unit="standard deviations of the columns",
+    )

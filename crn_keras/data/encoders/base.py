@@ -7,13 +7,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor
+from crn_keras._backend import Tensor, float64_allowed
 from crn_keras._sources import is_batched, numpy_batches
+from crn_keras.certification.fold import InputError
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
+from crn_keras.numerics.precision import FLOAT32
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"
+_FLOAT64_ROUNDOFF = 2.0**-53
 
 
 class Field(NamedTuple):
@@ -30,13 +33,16 @@ class Encoder(keras.layers.Layer):
         radius_unit: What an L2 distance between two rows of features means to the user.
         notes: What is done with the inputs, for the user to read: by column, for a table.
         batch_size: How many rows to encode at once.
+        centring_dtype: The type in which numbers are centred. Features are float32.
     """
 
     radius_unit: str
     batch_size = 1024
+    centring_dtype = "float64"
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
+        self.autocast = False
         self.notes: dict[str, str] = {}
 
     def fields(self) -> dict[str, Field]:
@@ -79,6 +85,31 @@ class Encoder(keras.layers.Layer):
     def stored_features(self, x: Any) -> RowStore:
         """Like `features`, but on disk if the inputs are, or if they would take over a gibibyte."""
         return collect(self.feature_batches(x), 0 if _is_streamed(x) else 2**30)
+
+    def standardised(self, values: Tensor, shift: np.ndarray, divisor: np.ndarray) -> Tensor:
+        """Return `(values - shift) / divisor`. Only the result is narrowed to float32."""
+        with float64_allowed():
+            values = values if ops.is_tensor(values) else np.asarray(values, self.centring_dtype)
+            parts = (
+                ops.convert_to_tensor(p, self.centring_dtype) for p in (values, shift, divisor)
+            )
+            values, centre, scale = parts
+            return ops.cast((values - centre) / scale, "float32")
+
+    def zero_distance(self) -> float:
+        """Return the norm of the features of numbers that are all 0."""
+        return 0.0
+
+    def feature_error(self, reading_roundoffs: float = 1.0) -> InputError:
+        """Return how far the features can be from those of the numbers as the user wrote them.
+
+        Args:
+            reading_roundoffs: The error of turning text or a long integer into float64. It is
+                relative to the raw number, however far that is from the centre.
+        """
+        absolute = reading_roundoffs * _FLOAT64_ROUNDOFF * self.zero_distance()
+        # A cast and a division, perhaps by way of a reciprocal, with room for the float64 steps.
+        return InputError(FLOAT32.after(4), absolute)
 
     def movable_features(self) -> np.ndarray:
         """Return 1 for the features that the radius is about, and 0 for those held fixed."""

@@ -1,6 +1,7 @@
 """Preprocessing for encoded images, with or without a pretrained backbone."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from crn_keras._backend import Tensor, compiled, serializable
 from crn_keras.data import backbones, limits, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.data.feature_cache import FeatureCache
+from crn_keras.numerics.blocks import blocks_of
 
 _LARGEST_SIDE = 64
 _MIXED_SIDE = 32
@@ -32,6 +34,7 @@ class ImageEncoder(Encoder):
         shape: The height, width and channels that images are brought to.
         backbone: The name of the network, or None.
         network: That network, from pixels/255 to features.
+        white: The value of a white pixel in an array of floats: 255, or 1 if training had that.
     """
 
     def __init__(
@@ -39,10 +42,12 @@ class ImageEncoder(Encoder):
         shape: tuple[int, ...],
         backbone: str | None = None,
         network: Any = None,
+        white: float | None = 255.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.shape, self.backbone, self.network = tuple(shape), backbone, network
+        self.white = white
         self.batch_size = 16 if backbone in backbones.BACKBONES else 256
         size = f"{shape[0]} x {shape[1]}"
         self.radius_unit = f"pixels/255, after resizing to {size}"
@@ -56,7 +61,7 @@ class ImageEncoder(Encoder):
         return {FEATURES: Field((), "string")}
 
     def prepare(self, x: Any) -> np.ndarray:
-        """Take image files, encoded images, or one array of pixels from 0 to 255."""
+        """Take image files, encoded images, or one array of pixels on the scale of training."""
         if isinstance(x, list | tuple) and not isinstance(x[0], np.ndarray):
             return np.array(x, object)
         x = np.asarray(x)
@@ -67,11 +72,18 @@ class ImageEncoder(Encoder):
             raise ValueError(
                 f"Expected images, channels last. Received: {x.dtype} of shape {x.shape}"
             )
-        if x.dtype.kind == "f" and (x % 1).any() and x.max() <= 1:
-            x = x * 255
-        if x.min() < 0 or x.max() > 255:
-            raise ValueError(f"Expected pixels from 0 to 255. Received: {x.min()} to {x.max()}")
-        return x
+        white: Any = self.white if x.dtype.kind == "f" else 255.0
+        if white is None:
+            white = np.where(x.max(axis=(1, 2, 3), keepdims=True) <= 1, 1, 255).astype(x.dtype)
+        elif white == 255 and x.dtype.kind == "f" and 0 < x.max() <= 1:
+            warnings.warn(
+                "This model takes pixels from 0 to 255, so these images are black.", stacklevel=2
+            )
+        if x.min() < 0 or (x > white).any():
+            raise ValueError(
+                f"Expected pixels from 0 to {np.max(white):g}. Received: {x.min()} to {x.max()}"
+            )
+        return x if np.all(white == 255) else x * (255 / white)
 
     def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
         images = np.empty(rows, object)
@@ -178,27 +190,32 @@ class ImageEncoder(Encoder):
             "shape": self.shape,
             "backbone": self.backbone,
             "network": network,
+            "white": self.white,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ImageEncoder":
         if config["backbone"] in backbones.BACKBONES:
             backbones.import_keras_hub()
-        return cls(
-            **{**config, "network": keras.saving.deserialize_keras_object(config["network"])}
-        )
+        # Format 1 did not store the scale. Only a backbone can have been trained on arrays, and
+        # behind one no radius is about pixels, so there each image is judged by its own values.
+        white = config.get("white", None if config["backbone"] else 255.0)
+        network = keras.saving.deserialize_keras_object(config["network"])
+        return cls(**{**config, "network": network, "white": white})
 
 
 def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
     """Choose a size: the backbone's; else the images' own if small and shared; else 32 x 32."""
     if images.ndim == 2:
         raise ValueError(f"A backbone needs images. Received: rows of shape {images.shape[1:]}")
+    is_from_0_to_1 = images.dtype.kind == "f" and all(b.max() <= 1 for b in blocks_of(images))
+    white = 1.0 if is_from_0_to_1 else 255.0
     if backbone:
         network = backbones.load(backbone)
-        return ImageEncoder(network.input_shape[1:], backbone, network)
+        return ImageEncoder(network.input_shape[1:], backbone, network, white)
     if images.ndim > 1:
         size = images.shape[1:3] if max(images.shape[1:3]) <= _LARGEST_SIDE else (_MIXED_SIDE,) * 2
-        return ImageEncoder((*size, 3 if images.shape[3:] > (1,) else 1))
+        return ImageEncoder((*size, 3 if images.shape[3:] > (1,) else 1), white=white)
     sizes, grey = set(), True
     for image in images:
         try:
@@ -222,7 +239,7 @@ def small_cnn_encoder_for(images: Any, backbone: str, labels: Any, seed: int) ->
         raise ValueError(f"The backbone {backbone} is trained on the images, so it needs `labels`.")
     plain = image_encoder_for(images, None)
     network = small_cnn.train(backbone, plain.stored_features(images), labels, seed)
-    return ImageEncoder(plain.shape, backbone, network)
+    return ImageEncoder(plain.shape, backbone, network, plain.white)
 
 
 def _contents(images: np.ndarray) -> np.ndarray:

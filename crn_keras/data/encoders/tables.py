@@ -1,5 +1,6 @@
 """Preprocessing for tables with named columns."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -48,7 +49,7 @@ class TableEncoder(Encoder):
         self.built = True
 
     def fields(self) -> dict[str, Field]:
-        numbers = {column.name: Field((), "float32") for column in self.numeric}
+        numbers = {column.name: Field((), "float64") for column in self.numeric}
         return numbers | {column.name: Field((), "string") for column in self.categorical}
 
     def prepare(self, x: Any) -> dict[str, np.ndarray]:
@@ -68,7 +69,7 @@ class TableEncoder(Encoder):
         def cells(name: str) -> pd.Series:
             return table.iloc[:, positions[found[name] or name]]
 
-        numbers = np.empty((len(table), len(self.numeric)), np.float32, order="F")
+        numbers = np.empty((len(table), len(self.numeric)), np.float64, order="F")
         for position, column in enumerate(self.numeric):
             text = columns.cells_of(cells(column.name))
             numbers[:, position] = columns.read_numbers(column.name, text, (column.spelling,))[0]
@@ -80,7 +81,7 @@ class TableEncoder(Encoder):
 
     def made_up_inputs(self, rows: int) -> dict[str, np.ndarray]:
         spread = np.linspace(0, 1, rows)
-        made_up = {c.name: (c.mean + c.deviation * spread).astype(np.float32) for c in self.numeric}
+        made_up = {c.name: c.mean + c.deviation * spread for c in self.numeric}
         return made_up | {
             c.name: np.resize(np.array(c.values[::-1], object), rows) for c in self.categorical
         }
@@ -104,16 +105,19 @@ class TableEncoder(Encoder):
     def column_scales(self) -> dict[str, float]:
         return {column.name: column.deviation for column in self.numeric}
 
+    def zero_distance(self) -> float:
+        return math.hypot(*(column.mean / column.deviation for column in self.numeric))
+
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         import tensorflow as tf
 
         parts = []
         if self.numeric:
-            numbers = tf.convert_to_tensor(inputs["numbers"], tf.float32)
+            numbers = tf.convert_to_tensor(inputs["numbers"], tf.float64)
             moments = [(column.mean, column.deviation, column.median) for column in self.numeric]
-            mean, deviation, median = np.array(moments, np.float32).T
+            mean, deviation, median = np.array(moments).T
             missing = tf.math.is_nan(numbers)
-            parts.append((tf.where(missing, median, numbers) - mean) / deviation)
+            parts.append(self.standardised(tf.where(missing, median, numbers), mean, deviation))
             if flagged := [i for i, column in enumerate(self.numeric) if column.flag_missing]:
                 parts.append(tf.cast(tf.gather(missing, flagged, axis=1), tf.float32))
         for position, column in enumerate(self.categorical):
