@@ -8,6 +8,7 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, as_tensor, cond, serializable
+from crn_keras._internals import slot_of
 from crn_keras.constraints import Contraction
 from crn_keras.numerics.orthogonality import normal_part, retract
 
@@ -73,19 +74,21 @@ class TangentAdam(keras.optimizers.Optimizer):
             force = self.add_variable_from_reference(variable, "force") if constrained else None
             self._forces.append(force)
 
-    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Tensor) -> None:
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         # The scalars are the same for every variable, and small operations are not free.
         step = ops.cast(self.iterations + 1, "float32")
         progress = ops.minimum((step - 1 - self._decay_span[0]) * self._decay_span[1], 1.0)
-        rate = ops.cast(learning_rate, "float32") * (0.5 + 0.5 * ops.cos(math.pi * progress))
-        rate *= ops.sqrt(1 - ops.power(self.beta_2, step)) / (1 - ops.power(self.beta_1, step))
-        super()._backend_update_step(grads, variables, rate * (1 - self.beta_1))
+        debiasing = ops.sqrt(1 - ops.power(self.beta_2, step)) / (1 - ops.power(self.beta_1, step))
+        self._rate_factor = (
+            (0.5 + 0.5 * ops.cos(math.pi * progress)) * debiasing * (1 - self.beta_1)
+        )
+        super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
+        index = slot_of(self, variable)
         momentum, moment, force = self._momentums[index], self._moments[index], self._forces[index]
         gradient = ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype)
-        rate = ops.cast(learning_rate, variable.dtype)
+        rate = ops.cast(ops.multiply(learning_rate, self._rate_factor), variable.dtype)
         if force is None:
             squares = ops.square(gradient)
         else:

@@ -1,10 +1,10 @@
 """An exported version, run as TF Serving runs it: in graph mode, through its signature."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 SIGNATURE = "serving_default"
 
@@ -23,9 +23,15 @@ class LoadedVersion:
 
     def __init__(self, folder: Path) -> None:
         self._session = tf.compat.v1.Session(graph=tf.Graph())
-        self.meta_graph = SavedModelLoader(str(folder)).load(self._session, ["serve"])
+        tf.get_logger().addFilter(_is_not_about_the_loader)
+        self.meta_graph = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
 
     def run(self, inputs: dict[str, np.ndarray], name: str = SIGNATURE) -> dict[str, np.ndarray]:
         signature = self.meta_graph.signature_def[name]
         feeds = {signature.inputs[key].name: value for key, value in inputs.items()}
         return self._session.run({key: out.name for key, out in signature.outputs.items()}, feeds)
+
+
+def _is_not_about_the_loader(record: logging.LogRecord) -> bool:
+    """TensorFlow calls the server's way of loading deprecated, which users cannot change."""
+    return __file__ not in record.getMessage()

@@ -11,6 +11,7 @@ from keras import ops
 from crn_keras import _arguments
 from crn_keras._backend import Tensor
 from crn_keras._distribution import measure_batch, placement_of, strategy_scope
+from crn_keras._internals import ReplacesLayers
 from crn_keras._sources import is_batched
 from crn_keras.losses import SVMLoss
 from crn_keras.models import _batches
@@ -23,7 +24,7 @@ from crn_keras.numerics.blocks import RowStore, row_blocks
 from crn_keras.numerics.validation import stratified_folds
 
 
-class LayerwiseModel(Classifier):
+class LayerwiseModel(ReplacesLayers, Classifier):
     """A Keras model whose `fit` solves one convex problem a layer, with no backpropagation.
 
     Attributes:
@@ -77,13 +78,10 @@ class LayerwiseModel(Classifier):
 
     def _use_plan(self, plan: Plan) -> None:
         if hasattr(self, "stack"):
-            self._tracker.untrack(self.stack)
+            self.forget(self.stack)
         self.plan, self.stack = plan, self._new_stack(plan)
         self.stack.build((None, self._width))
         self._weights_changed()
-
-    def _lock_state(self) -> None:
-        """Stay open to new layers: each `fit` makes its own stack."""
 
     def _weights_changed(self) -> None:
         self.stack.depth = int(self.stack.depth_in_use.numpy())

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.base_tuner import BaseTuner
+from keras_tuner.engine.base_tuner import BaseTuner
 
 from crn_keras.tuning.journal import Journal
 

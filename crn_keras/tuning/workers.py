@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from keras_tuner.src import protos
-from keras_tuner.src.distribute.oracle_chief import OracleServicer
 
+from crn_keras._internals import serve_oracle
 from crn_keras.tuning.oracle import JournalOracle
 
 logger = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ def run_workers(oracle: JournalOracle, command: Sequence[str], count: int) -> No
     worker takes its place, up to `2 * count` times.
     """
     server = grpc.server(ThreadPoolExecutor(1))
-    protos.get_service_grpc().add_OracleServicer_to_server(OracleServicer(oracle), server)
+    serve_oracle(oracle, server)
     port = server.add_insecure_port(f"{_LOOPBACK}:0")
     threads = str(max(1, (os.cpu_count() or 1) // count))
     environment = {

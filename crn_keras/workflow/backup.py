@@ -75,7 +75,7 @@ class EpochKeeper(keras.callbacks.Callback):
                 curves.update(json.loads(str(stored["curves"])))
         self.epochs_done = int(placement.total(done))
 
-    def _variables(self) -> list[keras.Variable]:
+    def _state(self) -> list[keras.Variable]:
         return [*self.model.weights, *self.model.optimizer.variables]
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -83,12 +83,12 @@ class EpochKeeper(keras.callbacks.Callback):
             return
         logger.info("Resuming after epoch %d of %d", self.epochs_done, self.params["epochs"])
         stored = {} if self.placement.worker else dict(np.load(self.path))
-        for number, variable in enumerate(self._variables()):
+        for number, variable in enumerate(self._state()):
             value = variable.numpy() if self.placement.worker else stored[f"arr_{number}"]
             variable.assign(self.placement.from_chief(value))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        values = [variable.numpy() for variable in self._variables()]
+        values = [variable.numpy() for variable in self._state()]
         if not self.placement.worker:
             with new_file(self.path) as staged:
                 np.savez(staged, *values, epochs_done=epoch + 1, curves=json.dumps(self.curves))
