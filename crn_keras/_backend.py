@@ -1,13 +1,13 @@
 """The few things that `keras.ops` cannot say in one way for every backend."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 from keras import ops
-from keras.src.backend.common import stateless_scope
 
 # A tensor of the active backend, a Keras variable or a NumPy array.
 Tensor = Any
@@ -35,27 +35,66 @@ def is_concrete(tensor: Tensor) -> bool:
     """Whether the tensor's value can be read now, as opposed to being traced."""
     if tf := _tensorflow():
         return not tf.is_symbolic_tensor(tensor)
-    if keras.backend.backend() == "jax":
+    if _is_jax():
         import jax
 
         return not isinstance(tensor, jax.core.Tracer)
     return not getattr(tensor, "is_meta", False)
 
 
-def is_tracing() -> bool:
-    """Whether variables are being traced, so that their values cannot be read."""
-    if tf := _tensorflow():
-        return not tf.executing_eagerly()
-    return bool(stateless_scope.in_stateless_scope())
+def is_readable(variable: keras.Variable) -> bool:
+    """Whether the variable's value can be read now, as opposed to being traced."""
+    return is_concrete(as_tensor(variable))
 
 
-def run_eagerly_if_possible(function: Callable[[], None]) -> None:
-    """Run `function` on the variables' real values. In a trace only TensorFlow can."""
+def run_eagerly_if_possible(function: Callable[[], None], tensor: Tensor) -> None:
+    """Run `function` on the variables' real values. If `tensor` is traced, only TF can."""
     if tf := _tensorflow():
         with tf.init_scope():
             function()
-    elif not is_tracing():
+    elif is_concrete(tensor):
         function()
+
+
+class StepFlag:
+    """A flag that a compiled step obeys at every call, though Python runs only while it is traced.
+
+    TensorFlow's graphs read it from a variable. JAX keeps a trace for each of its two values.
+    """
+
+    def __init__(self) -> None:
+        self.is_raised = False
+        self._variable = None
+        if tf := _tensorflow():
+            with tf.init_scope():
+                self._variable = tf.Variable(False, trainable=False)
+
+    @contextlib.contextmanager
+    def raised(self) -> Iterator[None]:
+        self._set(True)
+        try:
+            with _jax_trace_key()(id(self)) if _is_jax() else contextlib.nullcontext():
+                yield
+        finally:
+            self._set(False)
+
+    def _set(self, value: bool) -> None:
+        self.is_raised = value
+        if self._variable is not None:
+            self._variable.assign(value, read_value=False)
+
+    def choose(self, if_raised: Callable, otherwise: Callable) -> Any:
+        flag = self.is_raised if self._variable is None else self._variable.read_value()
+        return cond(flag, if_raised, otherwise)
+
+
+def _is_jax() -> bool:
+    return keras.backend.backend() == "jax"
+
+
+@functools.cache
+def _jax_trace_key() -> Callable:
+    return importlib.import_module("jax").make_user_context(default_value=None)
 
 
 def cond(condition: Tensor, if_true: Callable, if_false: Callable) -> Any:
@@ -79,40 +118,39 @@ def require(condition: Tensor, message: str, value: Tensor) -> Tensor:
             raise ValueError(message)
         return value
     tf = _tensorflow()
-    if tf is None or tf.__internal__.get_enclosing_xla_context():
+    checks = tf and [tf.raw_ops.Assert(condition=condition, data=[message])]
+    with tf.control_dependencies(checks) if tf else contextlib.nullcontext():
         return ops.where(condition, value, float("nan"))
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
-        return tf.identity(value)
 
 
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
     """Keep a GPU from rounding the operands of products to TF32, as it may do unasked."""
-    if keras.backend.backend() == "jax":
+    if _is_jax():
         import jax
 
         with jax.default_matmul_precision("highest"):
             yield
         return
-    full: Any
-    if tf := _tensorflow():
-        before = tf.config.experimental.tensor_float_32_execution_enabled()
-        choose, full = tf.config.experimental.enable_tensor_float_32_execution, False
-    else:
-        import torch
+    with contextlib.ExitStack() as undo:
+        if tf := _tensorflow():
+            choose = tf.config.experimental.enable_tensor_float_32_execution
+            undo.callback(choose, tf.config.experimental.tensor_float_32_execution_enabled())
+            choose(False)
+        else:
+            import torch
 
-        before = torch.get_float32_matmul_precision()
-        choose, full = torch.set_float32_matmul_precision, "highest"
-    choose(full)
-    try:
+            cudnn = torch.backends.cudnn
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            torch.set_float32_matmul_precision("highest")
+            cudnn.allow_tf32 = False
         yield
-    finally:
-        choose(before)
 
 
 def float64_allowed() -> contextlib.AbstractContextManager:
     """JAX turns float64 into float32 unless it is told not to."""
-    if keras.backend.backend() != "jax":
+    if not _is_jax():
         return contextlib.nullcontext()
     import jax
 
@@ -123,14 +161,19 @@ def wide_linalg() -> Any:
     """Return `eigh` and `svd` that keep float64, which `keras.ops` does only on TensorFlow."""
     if keras.backend.backend() == "tensorflow":
         return ops
-    return importlib.import_module(
-        "jax.numpy" if keras.backend.backend() == "jax" else "torch"
-    ).linalg
+    return importlib.import_module("jax.numpy" if _is_jax() else "torch").linalg
 
 
 def transposed(matrix: Tensor) -> Tensor:
     """Like `ops.transpose`, but it too keeps float64."""
     return ops.transpose(matrix) if _tensorflow() else matrix.T
+
+
+def never_compiled(function: Callable) -> Callable:
+    """Keep `torch.compile` out of a function that does bookkeeping in Python."""
+    if keras.backend.backend() != "torch":
+        return function
+    return importlib.import_module("torch").compiler.disable(function)
 
 
 def compiled(function: Callable) -> Callable:
@@ -139,13 +182,15 @@ def compiled(function: Callable) -> Callable:
     return tf.function(function, autograph=False, reduce_retracing=True) if tf else function
 
 
-def gradient_of_sum(function: Callable, inputs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Return `function(inputs)`, and the gradient of `sum(weights * function(inputs))`."""
+def gradient_of_sum(
+    function: Callable, inputs: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `values, extra = function(inputs)`, and the gradient of `sum(weights * values)`."""
     if tf := _tensorflow():
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inputs)
-            outputs = function(inputs)
-        return outputs, tape.gradient(outputs, inputs, weights)
-    library = importlib.import_module("jax" if keras.backend.backend() == "jax" else "torch.func")
-    outputs, pull_back = library.vjp(function, inputs)
-    return outputs, pull_back(weights)[0]
+            values, extra = function(inputs)
+        return values, extra, tape.gradient(values, inputs, weights, unconnected_gradients="zero")
+    library = importlib.import_module("jax" if _is_jax() else "torch.func")
+    values, pull_back, extra = library.vjp(function, inputs, has_aux=True)
+    return values, extra, pull_back(weights)[0]

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from crn_keras._backend import Tensor, full_float32
+from crn_keras._watching import note_pass
 from crn_keras.numerics.placement import HOST, Host, Placement
 
 # Below this many values, the host has finished before a GPU has started.
@@ -16,8 +17,14 @@ _WORTH_A_GPU = 2**22
 
 
 def strategy_of(model: keras.Model) -> Any:
-    """Return the strategy in whose scope the model was made, or None."""
-    return getattr(model, "_distribute_strategy", None)
+    """Return the strategy under which Keras runs the model, or None."""
+    if not hasattr(model, "distribute_strategy"):
+        return None
+    import tensorflow as tf
+
+    strategy = model.distribute_strategy
+    is_default = strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
+    return None if is_default else strategy
 
 
 def strategy_scope(model: keras.Model) -> contextlib.AbstractContextManager:
@@ -66,7 +73,10 @@ class KerasPlacement(Placement):
         local = strategy.extended.worker_devices
         self._names = [name.rpartition("device:")[2].lower() for name in local]
         self.workers = strategy.num_replicas_in_sync // len(local)
-        self.worker = strategy.extended._id_in_cluster if self.workers > 1 else 0
+        numbers = strategy.experimental_distribute_values_from_function(
+            lambda replica: replica.replica_id_in_sync_group
+        )
+        self.worker = int(strategy.experimental_local_results(numbers)[0]) // len(local)
 
     def devices(self, values: int, dtype: np.dtype) -> Sequence[Host]:
         has_gpu = any(name.startswith("gpu") for name in self._names)
@@ -113,6 +123,7 @@ def measure_batch(
     """Add a batch that every worker has to the metrics; return their values, and its loss."""
 
     def update() -> Tensor:
+        note_pass(model)
         model.compute_metrics(None, labels, scores, weights)
         return model.compute_loss(None, labels, scores, weights)
 

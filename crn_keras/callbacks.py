@@ -1,15 +1,14 @@
 """The schedule of the projection."""
 
-import functools
+import contextlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from crn_keras import _arguments
-from crn_keras.constraints import Contraction, moving_averages
-from crn_keras.layers import ContractiveDense
+from crn_keras._internals import moving_averages
+from crn_keras.constraints import contractive_kernels, pauses_of, restore_contraction
 from crn_keras.numerics.clipping import clip_singular_values
 
 
@@ -40,6 +39,7 @@ class SVDProjection(keras.callbacks.Callback):
         self.every = checked_schedule(every)
         self._steps_behind = 0
         self._averages_behind = False
+        self._step = contextlib.ExitStack()
         self._in_step = False
 
     @property
@@ -52,70 +52,64 @@ class SVDProjection(keras.callbacks.Callback):
     @property
     def _kernels(self) -> list[keras.Variable]:
         # Not stored, because a model may get its weights only in the first step.
-        return [layer.kernel for layer in self._layers if layer.built and layer.kernel.trainable]
+        kernels = contractive_kernels(self._trained)
+        return [kernel for kernel in kernels if kernel.trainable and kernel.constraint.pause]
 
     def on_train_begin(self, logs: Any = None) -> None:
-        model = self.model
-        self._layers = [
-            part for part in model._flatten_layers() if isinstance(part, ContractiveDense)
-        ]
-        constraints = (getattr(part, "kernel_constraint", None) for part in model._flatten_layers())
-        if not (self._layers or any(isinstance(each, Contraction) for each in constraints)):
+        # Kept, because each reading of `model` makes the JAX backend write its weights back.
+        self._trained = self.model
+        self._pauses = pauses_of(self.model)
+        if self.model.built and not contractive_kernels(self.model):
             raise ValueError(
-                f"`SVDProjection` found no `ContractiveDense` layer in model '{model.name}'."
+                f"`SVDProjection` found no `ContractiveDense` layer in model '{self.model.name}'."
             )
-        for layer in self._layers:
-            layer.restore_contraction()
+        for kernel in contractive_kernels(self.model):
+            restore_contraction(kernel)
         self._steps_behind = 0
-        self._constrained_step = model.train_function
-        self._deferring_step = _second_train_function(model)
-        # Keras has no hook between an epoch's last step and its validation, but reads the metrics.
-        model.__dict__["get_metrics_result"] = self._project_and_get_metrics
+        for pause in self._pauses:
+            # A fit that dies in a step leaves the constraint paused, so the next reset ends that.
+            pause.listen(on_read=self._catch_up_between_steps, on_reset=self.catch_up)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        # Swapped in for one step at a time, so a fit that dies leaves the constraint in force.
-        self._model.__dict__["train_function"] = self._step
-
-    def _step(self, *args: Any) -> Any:
-        self._defer(True)
-        self._steps_behind += self._model.steps_per_execution
-        self._averages_behind = True
-        try:
-            return self._deferring_step(*args)
-        finally:
-            self._defer(False)
-            self._model.__dict__["train_function"] = self._constrained_step
-
-    def _defer(self, deferred: bool) -> None:
-        self._in_step = deferred
-        for layer in self._layers:
-            layer.contraction.deferred = deferred
+        self._steps_behind += self._trained.steps_per_execution
+        self._averages_behind = self._in_step = True
+        for pause in self._pauses:
+            pause.was_asked = False
+            self._step.enter_context(pause.flag.raised())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._end_step()
         if self._steps_behind >= self.interval:
             self._project(self._kernels)
             self._steps_behind = 0
 
-    def _project_and_get_metrics(self) -> dict[str, Any]:
-        if not self._in_step:
-            self.catch_up()
-        return type(self._model).get_metrics_result(self._model)
-
     def on_train_end(self, logs: Any = None) -> None:
-        self._model.__dict__.pop("get_metrics_result", None)
+        for pause in self._pauses:
+            pause.listen()
+
+    def _end_step(self) -> None:
+        self._step.close()
+        self._in_step = False
+
+    def _catch_up_between_steps(self) -> None:
+        # A step reads the metrics too, after its constraints. One that finds no more data does not
+        # get as far as those, and never ends.
+        if not (self._in_step and any(pause.was_asked for pause in self._pauses)):
+            self.catch_up()
 
     def catch_up(self) -> None:
         """Project whatever has been trained since its last projection."""
+        self._end_step()
         if self._steps_behind:
             self._project(self._kernels)
             self._steps_behind = 0
         if self._averages_behind:
-            self._project(moving_averages(self._model.optimizer, self._kernels))
+            self._project(moving_averages(self._trained.optimizer, self._kernels))
             self._averages_behind = False
 
     def _project(self, variables: list[keras.Variable]) -> None:
         # Reading `model` makes the JAX backend write its weights back to the variables.
-        if self.model:
+        if variables and self.model:
             for variable in variables:
                 variable.assign(clip_singular_values(variable))
 
@@ -133,15 +127,3 @@ def _affordable_interval(kernels: list[keras.Variable]) -> int:
     projection = sum(4 * long * short**2 + 8000 * short**2 + 10 * short**3 for short, long in sizes)
     step = 2e8 + sum(2000 * long * short for short, long in sizes)
     return max(10, math.ceil(5 * (projection + 3e8 * len(sizes)) / step))
-
-
-def _second_train_function(model: keras.Model) -> Callable:
-    """Return a train function to trace without the constraint, kept until the next `compile`."""
-    first = model.train_function
-    if not hasattr(first, "deferring_twin"):
-        # JAX would reuse its trace of an equal method.
-        model.__dict__["train_step"] = functools.partial(model.train_step)
-        model.make_train_function(force=True)
-        del model.__dict__["train_step"]
-        first.deferring_twin, model.train_function = model.train_function, first
-    return first.deferring_twin

@@ -1,12 +1,14 @@
 """The contraction constraint."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from crn_keras._backend import Tensor, as_tensor, serializable
-from crn_keras._callers import calling_object
+from crn_keras._backend import StepFlag, Tensor, as_tensor, serializable
+from crn_keras._internals import moving_averages, running
 from crn_keras.numerics.clipping import clip_singular_values
+from crn_keras.numerics.norms import is_contraction
 
 
 @serializable
@@ -30,9 +32,7 @@ class Contraction(keras.constraints.Constraint):
         ICCV 2015, equation 23.
     """
 
-    def __init__(self) -> None:
-        # True only within a training step whose projection `SVDProjection` has taken over.
-        self.deferred = False
+    pause: "Pause | None" = None
 
     def __call__(self, kernel: Tensor) -> Tensor:
         variable, kernel = kernel, as_tensor(kernel)
@@ -41,19 +41,66 @@ class Contraction(keras.constraints.Constraint):
                 "`Contraction` expects a dense kernel: a matrix of floats. "
                 f"Received: shape={tuple(kernel.shape)}, dtype={kernel.dtype}"
             )
-        if self.deferred:
-            return kernel
         # Keras averages before it constrains, and ends `fit` by copying the average in unchecked.
-        if optimizer := calling_object(keras.optimizers.Optimizer, ["apply"]):
+        for optimizer in running(keras.optimizers.Optimizer)[-1:]:
             for average in moving_averages(optimizer, [variable]):
-                average.assign(clip_singular_values(average))
-        return clip_singular_values(kernel)
+                average.assign(self._project(as_tensor(average)))
+        return self._project(kernel)
+
+    def _project(self, kernel: Tensor) -> Tensor:
+        if self.pause is None:
+            return clip_singular_values(kernel)
+        self.pause.was_asked = True
+        if self.pause.is_certain:
+            return kernel
+        return self.pause.flag.choose(lambda: kernel, lambda: clip_singular_values(kernel))
 
 
-def moving_averages(optimizer: Any, variables: list[keras.Variable]) -> list[keras.Variable]:
-    """Return the averages that `use_ema` keeps of the variables, or none."""
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    if not (optimizer.use_ema and optimizer.built):
-        return []
-    averages = optimizer._model_variables_moving_average
-    return [averages[optimizer._get_variable_index(variable)] for variable in variables]
+def restore_contraction(kernel: keras.Variable) -> None:
+    """Project a kernel, unless it is contractive already: then it keeps every bit."""
+    if not is_contraction(kernel.numpy()):
+        kernel.assign(clip_singular_values(kernel))
+
+
+def contractive_kernels(model: keras.Layer) -> list[keras.Variable]:
+    """Return the model's weights that carry `Contraction`."""
+    return [weight for weight in model.weights if isinstance(weight.constraint, Contraction)]
+
+
+def pauses_of(model: keras.Model) -> list["Pause"]:
+    """Return one for each `ContractiveDense` in the model, at any depth, built or not."""
+    return list(dict.fromkeys(part for part in model.metrics if isinstance(part, Pause)))
+
+
+class Pause(keras.Metric):
+    """Lets `SVDProjection` take over the projection of one layer's kernel.
+
+    It is a metric that reports nothing, because a layer's metrics are Keras's only public hook
+    between an epoch's last step and its validation: that is when `fit` reads them.
+
+    Attributes:
+        flag: While it is raised, the constraint leaves the kernel as it is.
+        is_certain: Set while a step is traced that will only ever run paused. Leaving the
+            projection out of it makes the tracing a fifth shorter.
+        was_asked: Set whenever the constraint's Python runs.
+        on_read: Called when Keras reads its metrics.
+        on_reset: Called when Keras resets them, as each `fit` and `evaluate` does first.
+    """
+
+    def __init__(self, name: str = "projection", dtype: Any = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.flag, self.is_certain, self.was_asked = StepFlag(), False, False
+        self.listen()
+
+    def listen(self, on_read: Callable = lambda: None, on_reset: Callable = lambda: None) -> None:
+        self.on_read, self.on_reset = on_read, on_reset
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def reset_state(self) -> None:
+        self.on_reset()
+
+    def result(self) -> dict:
+        self.on_read()
+        return {}

@@ -1,15 +1,18 @@
 """Maximum-margin losses. Each takes integer, one-hot or -1/+1 labels."""
 
+import functools
+import weakref
 from typing import Any
 
 import keras
 from keras import ops
 
 from crn_keras import _arguments
-from crn_keras._backend import Tensor, as_tensor, serializable
-from crn_keras._chain import WatchesModel
+from crn_keras._backend import Tensor, as_tensor, never_compiled, serializable
 from crn_keras._labels import one_hot_labels
-from crn_keras.layers import InputScaling
+from crn_keras._watching import WatchesModel
+from crn_keras.graph import Graph
+from crn_keras.layers import InputScaling, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class, squared_gaps
 
 # Takes the true class out of a minimum over classes; small enough to survive further arithmetic.
@@ -72,12 +75,27 @@ class _GeometricLoss(WatchesModel, keras.losses.Loss):
     def __init__(self, model: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.watch(model)
+        self._graphs: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+    @never_compiled
+    def running_graph(self) -> Graph:
+        """Return the running model's graph. It is kept, since PyTorch asks at every step."""
+        model = self.running_model()
+        if self._graphs.get(model, (None,))[0] != model.layers:
+            self._graphs[model] = (model.layers, Graph(model))
+        return self._graphs[model][1]
 
     def distances(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
         """Return signed distances in the space that the head sees, and the one-hot labels."""
         scores = one_column_a_class(y_pred)
         hot = ops.cast(one_hot_labels(y_true, scores.shape[-1]), scores.dtype)
-        weights = ops.cast(one_column_a_class(self.watched_layers()[-1].kernel), scores.dtype)
+        head = self.running_graph().steps[-1].operation
+        if not isinstance(head, SVMHead | keras.layers.Dense):
+            raise ValueError(
+                f"`{type(self).__name__}` needs a model that ends in an `SVMHead` or a `Dense`. "
+                f"Received: {type(head).__name__}"
+            )
+        weights = ops.cast(one_column_a_class(head.kernel), scores.dtype)
         gaps = squared_gaps(hot, weights) + hot
         return _leads(hot, scores) * ops.rsqrt(ops.maximum(gaps, 1e-12)), hot
 
@@ -92,7 +110,8 @@ class RadiusLoss(_GeometricLoss):
     Args:
         radius: The target, in the units of the model's input. Layers other than `InputScaling` and
             `Rescaling` are taken to be contractive.
-        model: The model whose last layer holds the `w`. Needed only in a loop of your own.
+        model: The model whose last layer holds the `w`. Needed in a loop of your own, or if
+            the model has no layer of this package.
         softness: Width of the hinge's corner, as a share of the radius.
         saturation: If given, a row's loss `l` becomes `saturation * log(1 + l / saturation)`.
             Rows far from being certified then pull less, which certifies more of the others and
@@ -134,12 +153,7 @@ class RadiusLoss(_GeometricLoss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         distances, hot = self.distances(y_true, y_pred)
-        target = as_tensor(self._radius)
-        for layer in self.watched_layers():
-            if isinstance(layer, InputScaling):
-                target = ops.multiply(layer.scale, target)
-            elif isinstance(layer, keras.layers.Rescaling):
-                target = ops.max(ops.abs(layer.scale)) * target
+        target = as_tensor(self._radius) * _scaling_of(self.running_graph())
         # The true class has distance 0 and so supplies the 1 inside the logarithm.
         shortfall = (1.0 - hot - distances / target) / self.softness
         loss = self.softness * ops.logsumexp(shortfall, axis=1)
@@ -159,7 +173,8 @@ class HardMarginLoss(_GeometricLoss):
     batch. Rows with sample weight 0 are left out.
 
     Args:
-        model: The model whose last layer holds `w`. Needed only in a loop of your own.
+        model: The model whose last layer holds `w`. Needed in a loop of your own, or if
+            the model has no layer of this package.
         softness: Width of the soft minimum, as a share of the batch's mean distance.
 
     Reference:
@@ -191,6 +206,18 @@ def functional_margins(hot: Tensor, scores: Tensor) -> Tensor:
     """Return `y f` of each one-vs-rest machine. Two classes have a single machine."""
     margins = (2.0 * hot - 1.0) * scores
     return ops.mean(margins, axis=1, keepdims=True) if scores.shape[-1] == 2 else margins
+
+
+def _scaling_of(graph: Graph) -> Tensor:
+    """Return the largest factor by which the scaling layers on one path stretch the input."""
+    factors: dict[int, Tensor] = {}
+    for step in graph.steps:
+        before = [factors[id(tensor)] for tensor in step.inputs if id(tensor) in factors]
+        factor = functools.reduce(ops.maximum, before) if before else 1.0
+        if isinstance(step.operation, InputScaling | keras.layers.Rescaling):
+            factor = factor * ops.max(ops.abs(ops.cast(step.operation.scale, "float32")))
+        factors.update(dict.fromkeys(map(id, keras.tree.flatten(step.output)), factor))
+    return factors[id(graph.output)]
 
 
 def _leads(hot: Tensor, scores: Tensor) -> Tensor:

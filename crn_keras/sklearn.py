@@ -21,6 +21,8 @@ from crn_keras.data import Examples
 
 # Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
 _BLOCK_ROWS = 256
+# Either stays as it is, and anything else becomes the first.
+_FLOATS = [np.float64, np.float32]
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
@@ -44,7 +46,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             check_consistent_length(X, y)
             self._takes_table = True
         else:
-            X, y = validate_data(self, X, y, dtype=np.float32)
+            X, y = validate_data(self, X, y, dtype=_FLOATS)
             self._takes_table = False
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -54,7 +56,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        return X if self._takes_table else validate_data(self, X, dtype=np.float32, reset=False)
+        return X if self._takes_table else validate_data(self, X, dtype=_FLOATS, reset=False)
 
     def _scores(self, X: Any) -> np.ndarray:
         X = self._checked(X)
@@ -83,6 +85,13 @@ def _is_mixed_table(X: Any) -> bool:
     if not isinstance(X, pd.DataFrame):
         return False
     return any(dtype.kind not in "biuf" for dtype in X.dtypes) or bool(X.isna().any(axis=None))
+
+
+class _CertificateOfLabels(Certificate):
+    """It holds the user's own labels, and not their indices."""
+
+    def as_labels(self, y: np.ndarray) -> np.ndarray:
+        return y.ravel()
 
 
 class CRNClassifier(_Classifier):
@@ -121,9 +130,8 @@ class CRNClassifier(_Classifier):
         """Return each row's label, with a radius within which that label cannot change."""
         X = self._checked(X)
         certificate = certify(self.model_, X)
-        return certificate._replace(
-            label=self.classes_[np.argsort(self._columns)][certificate.label]
-        )
+        labels = self.classes_[np.argsort(self._columns)][certificate.label]
+        return _CertificateOfLabels(labels, certificate.radius, certificate.unit)
 
 
 class R2SVMClassifier(_Classifier):

@@ -86,18 +86,28 @@ def tf32_is_allowed():
         return sys.modules["tensorflow"].config.experimental.tensor_float_32_execution_enabled()
     if keras.backend.backend() == "jax":
         return sys.modules["jax"].config.jax_default_matmul_precision != "highest"
-    return sys.modules["torch"].get_float32_matmul_precision() != "highest"
+    torch = sys.modules["torch"]
+    return torch.get_float32_matmul_precision() != "highest" or torch.backends.cudnn.allow_tf32
 
 
 def test_tf32_is_off_wherever_a_certified_label_is_computed(trained_crn, monkeypatch):
     if keras.backend.backend() == "torch":
         sys.modules["torch"].set_float32_matmul_precision("high")
-    seen, matmul = [], keras.ops.matmul
-    monkeypatch.setattr(
-        keras.ops, "matmul", lambda *a: seen.append(tf32_is_allowed()) or matmul(*a)
-    )
+    seen = []
+
+    def watched(method):
+        return lambda *args, **kwargs: seen.append(tf32_is_allowed()) or method(*args, **kwargs)
+
+    monkeypatch.setattr(keras.Model, "predict_on_batch", watched(keras.Model.predict_on_batch))
+    monkeypatch.setattr(keras.ops, "matmul", watched(keras.ops.matmul))
     assert tf32_is_allowed()
-    crn_keras.certify(trained_crn, X)
+    for activation in (None, "softmax"):
+        model = keras.Sequential(
+            [keras.Input((6,)), layers.ContractiveDense(4), keras.layers.Dense(3, activation)]
+        )
+        count = len(seen)
+        crn_keras.certify(model, np.tile(X, (20, 1)))
+        assert len(seen) > count
     count = len(seen)
     watcher = keras.callbacks.LambdaCallback()
     watcher.on_predict_batch_end = lambda *_, **__: seen.append(tf32_is_allowed())
@@ -161,3 +171,20 @@ def test_an_export_from_this_backend_runs_in_the_servers_loader(tmp_path, traine
     certificate = crn_keras.certify(trained_crn, X)
     assert served["label"] == ["abc"[label] for label in certificate.label]
     np.testing.assert_allclose(served["radius"], certificate.radius, rtol=1e-2)
+
+
+@pytest.mark.skipif(not c_loader.AVAILABLE, reason="needs TensorFlow's Linux library")
+def test_a_graph_with_two_inputs_is_exported_with_its_radius(tmp_path):
+    stock = keras.layers
+    image, extra = keras.Input((4, 4, 2), name="image"), keras.Input((3,), name="Extra values")
+    grouped = stock.Conv2D(4, 3, padding="same", groups=2, activation="relu")(image)
+    residual = stock.Add()([grouped, stock.SeparableConv2D(4, 3, padding="same")(grouped)])
+    pooled = stock.GlobalAveragePooling2D()(stock.MaxPooling2D()(residual))
+    scores = stock.Dense(3, "softmax")(stock.Concatenate()([pooled, extra]))
+    model, random = keras.Model([image, extra], scores), np.random.default_rng(0)
+    x = {each.name: random.standard_normal((50, *each.shape[1:])) for each in model.inputs}
+    served = c_loader.run_in_c_loader(crn_keras.export.to_serving(model, tmp_path), x)
+    certificate = crn_keras.certify(model, x)
+    assert served["class_id"] == certificate.label.tolist()
+    assert (served["radius"] <= certificate.radius).all()
+    np.testing.assert_allclose(served["radius"], certificate.radius, atol=1e-3)

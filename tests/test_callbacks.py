@@ -1,4 +1,6 @@
 import copy
+from functools import partial
+from types import FunctionType, MethodType
 
 import h5py
 import keras
@@ -8,6 +10,7 @@ import tensorflow as tf
 from helpers import blobs, largest_hidden_norm, spectral_norm
 
 from crn_keras.callbacks import SVDProjection
+from crn_keras.constraints import Contraction
 from crn_keras.layers import ContractiveDense, SVMHead
 from crn_keras.losses import SVMLoss
 
@@ -150,3 +153,42 @@ def test_a_model_with_nothing_to_project_is_an_error():
 def test_a_bad_schedule_is_an_error(every):
     with pytest.raises(ValueError, match="every"):
         SVDProjection(every)
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="there such a fit loses its weights")
+def test_the_constraint_is_back_after_a_fit_that_died_within_a_step():
+    model, spy = network(), Spy("on_train_batch_end")
+    failing = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: 1 / (batch - 2)
+    )
+    with pytest.raises(ZeroDivisionError):
+        model.fit(X, Y, callbacks=[SVDProjection("epoch"), failing], verbose=0)
+    model.fit(X, Y, callbacks=[spy], verbose=0)
+    assert max(spy.norms) <= LIMIT
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_it_defers_and_then_hands_back_with_nothing_patched(run_eagerly):
+    model, steps, ends = network(), Spy("on_train_batch_end"), Spy("on_epoch_end")
+    model.compile(model.optimizer, model.loss, run_eagerly=run_eagerly)
+    model.fit(X[:8], Y[:8], verbose=0)
+    before, seen = dict(vars(model)), []
+    watcher = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: seen.append(dict(vars(model)))
+    )
+    callbacks = [ends, SVDProjection("epoch"), steps, watcher]
+    model.fit(batches_of_unknown_number(), callbacks=callbacks, shuffle=False, verbose=0)
+    assert min(steps.norms) > LIMIT >= ends.norms[0]
+    for name, value in seen[-1].items():
+        assert not isinstance(value, FunctionType | MethodType | partial) or value is before[name]
+    model.train_on_batch(X[:40], Y[:40])
+    assert largest_hidden_norm(model) <= LIMIT
+
+
+@pytest.mark.parametrize("with_callback", [False, True])
+def test_averages_of_a_stock_layers_kernel_are_contractive(with_callback):
+    hidden = keras.layers.Dense(8, kernel_constraint=Contraction())
+    model = keras.Sequential([keras.Input((6,)), hidden, keras.layers.Dense(3)])
+    model.compile(keras.optimizers.Adam(0.1, use_ema=True, ema_momentum=0.5), SVMLoss())
+    model.fit(X, Y, callbacks=[SVDProjection()] * with_callback, verbose=0)
+    assert largest_hidden_norm(model) <= LIMIT

@@ -11,6 +11,7 @@ from crn_keras.certification import training_margin
 from crn_keras.layers import ContractiveDense, SVMHead
 from crn_keras.losses import HardMarginLoss, RadiusLoss, SoftmaxLoss, SVMLoss
 from crn_keras.metrics import Accuracy, CertifiedAccuracy
+from crn_keras.models import CRN
 
 SCORES = np.random.default_rng(0).standard_normal((20, 4)).astype(np.float32)
 LABELS = np.arange(20) % 4
@@ -111,5 +112,46 @@ def test_a_loaded_loss_and_metric_watch_the_loaded_model(tmp_path):
     model.fit(x, y, verbose=0)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert loaded.evaluate(x, y, verbose=0) == model.evaluate(x, y, verbose=0)
-    assert loaded.loss.watched_layers()[-1] is loaded.layers[-1]
+    expected = model.evaluate(x, y, verbose=0)
+    model.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
+    assert loaded.evaluate(x, y, verbose=0) == expected
+
+
+@pytest.mark.parametrize("make_loss", [lambda: RadiusLoss(1.0), HardMarginLoss])
+def test_one_loss_serves_two_models_in_turn(make_loss):
+    (x, y), loss = blobs(), make_loss()
+    first = keras.Sequential([keras.Input((6,)), keras.layers.Rescaling(3.0), SVMHead(3, C=None)])
+    second = CRN(3, (5,))
+    for model in (first, second):
+        model.compile("adam", loss)
+    for model in (first, second):
+        model.fit(x, y, verbose=0)
+    for model in (first, second, first):
+        named = type(loss).from_config({**loss.get_config(), "model": model})
+        expected = float(named(y, model(x)))
+        second(x)
+        assert model.evaluate(x, y, batch_size=len(x), verbose=0, return_dict=True)[
+            "loss"
+        ] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_loss_never_reads_a_model_that_it_is_not_compiled_into():
+    x, y = blobs()
+    keras.Sequential([keras.Input((6,)), SVMHead(3)])(x)
+    stock = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)])
+    stock.compile("adam", RadiusLoss(1.0))
+    with pytest.raises((ValueError, RuntimeError), match="model=model"):
+        stock.evaluate(x, y, verbose=0)
+    stock.compile("adam", RadiusLoss(1.0, model=stock))
+    assert stock.evaluate(x, y, verbose=0) > 0
+
+
+def test_the_target_follows_the_steepest_scaling_of_a_branching_model():
+    x, y = blobs()
+    inputs, head = keras.Input((6,)), SVMHead(3, C=None)
+    branches = [keras.layers.Rescaling(scale)(inputs) for scale in (2.0, 4.0)]
+    branching = keras.Model(inputs, head(keras.layers.Maximum()(branches)))
+    plain, scores = keras.Sequential([keras.Input((6,)), head]), branching(x)
+    assert float(RadiusLoss(0.5, model=branching)(y, scores)) == pytest.approx(
+        float(RadiusLoss(2.0, model=plain)(y, scores))
+    )

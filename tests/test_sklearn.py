@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import blobs
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -39,3 +40,11 @@ def test_a_mixed_dataframe_with_labels_whose_text_sorts_differently():
     certificate = classifier.certify(table)
     np.testing.assert_array_equal(certificate.label, labels)
     assert certificate.radius.min() > 0
+
+
+@pytest.mark.parametrize("classes", [(-1, 1), (-1, 0, 1), (False, True), (0.0, 2.0)], ids=str)
+def test_a_certificate_scores_the_estimators_own_labels(classes):
+    x, y = blobs(90, classes=len(classes), spread=0.7)
+    labels = np.array(classes)[y]
+    classifier = CRNClassifier(radius=0.2, hidden_units=(8,), epochs=8).fit(x, labels)
+    assert 0.5 < classifier.certify(x).accuracy(labels) == classifier.score(x, labels) < 1

@@ -31,7 +31,7 @@ def main():
 
     kernels = [weight.numpy() for weight in model.weights if weight.name == "kernel"]
     if settings.name == "crn-keras":
-        kernels[0] = kernels[0] * model.chain[1].scale.numpy()
+        kernels[0] = kernels[0] * model.body.layers[1].scale.numpy()
     write_result(settings, seconds, model(data["x_test"]).numpy(), kernels)
 
 

@@ -1,17 +1,21 @@
 """Certified radii, and the attack that bounds the true margins from above."""
 
 from crn_keras.certification.attack import Attack, minimum_norm_attack
-from crn_keras.certification.bounds import lipschitz_bound
+from crn_keras.certification.bound import Bound
 from crn_keras.certification.certificates import Certificate, Margin, certify, training_margin
+from crn_keras.certification.head import lipschitz_bound
 from crn_keras.certification.rescaling import to_contractive
+from crn_keras.certification.rules import register_bound
 
 __all__ = [
     "Attack",
+    "Bound",
     "Certificate",
     "Margin",
     "certify",
     "lipschitz_bound",
     "minimum_norm_attack",
+    "register_bound",
     "to_contractive",
     "training_margin",
 ]

@@ -1,43 +1,65 @@
 """Certificates for predictions, and the margin of a training set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import full_float32
-from crn_keras._labels import class_ids, one_hot_labels
-from crn_keras._sources import as_array, is_batched, numpy_batches
-from crn_keras.certification import bounds
-from crn_keras.certification.radius_rule import RadiusRule, linear_scores
+from crn_keras._labels import one_hot_labels
+from crn_keras.certification import forward
+from crn_keras.certification.fold import EXACT_INPUTS
+from crn_keras.certification.head import Head, lipschitz_bound
+from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.graph import Graph, declared_inputs
 from crn_keras.losses import functional_margins
 
 INPUT_UNIT = "units of the model's input"
-_VALUES_A_BATCH = 2**21
 
 
-class Certificate(NamedTuple):
-    """Predictions with their proofs.
-
-    Attributes:
-        label: The predicted class index of each row.
-        radius: No change to a row with an L2 norm below its radius changes its label.
-        unit: What the radius is measured in.
-    """
-
+class _Columns(NamedTuple):
     label: np.ndarray
     radius: np.ndarray
     unit: str = INPUT_UNIT
 
+
+class Certificate(_Columns):
+    """Predictions with their proofs. It unpacks as `label, radius, unit`.
+
+    Attributes:
+        label: The predicted class index of each row; from an estimator, the label itself.
+        radius: No change to a row with an L2 norm below its radius changes its label.
+        unit: What the radius is measured in.
+    """
+
+    class_names: tuple[str, ...] = ()
+
     def accuracy(self, y: Any, radius: float | None = None) -> float:
-        """Return the share of rows that are right and, if given, certified beyond `radius`."""
-        y = np.asarray(y)
-        num_classes = y.shape[1] if y.ndim == 2 and y.shape[1] > 1 else None
-        truth = y.argmax(axis=1) if num_classes else np.where(y == -1, 0, y).reshape(-1)
-        right = self.label == truth
+        """Return the share of rows that are right and, if given, certified beyond `radius`.
+
+        `y` holds labels in any form that the model was trained on: class indices, one-hot rows,
+        -1/+1, or the class names of a run.
+        """
+        if len(y) != len(self.label):
+            raise ValueError(f"Expected {len(self.label)} labels, one a row. Received: {len(y)}")
+        right = self.label == self.as_labels(np.asarray(y))
         return float(np.mean(right if radius is None else right & (self.radius > radius)))
+
+    def as_labels(self, y: np.ndarray) -> np.ndarray:
+        """Return `y` in the form of `label`."""
+        if y.ndim == 2 and y.shape[1] > 1:
+            return y.argmax(axis=1)
+        y = y.ravel()
+        if self.class_names:
+            positions = {name: position for position, name in enumerate(self.class_names)}
+            texts = (str(value) for value in y.tolist())
+            named = np.array(
+                [positions.get(t, positions.get(t.removesuffix(".0"), -1)) for t in texts]
+            )
+            if (named >= 0).all() or not np.isin(y, range(len(positions))).all():
+                return named
+        return np.maximum(y, 0) if np.isin(y, (-1, 1)).all() else y
 
 
 class Margin(NamedTuple):
@@ -55,79 +77,101 @@ class Margin(NamedTuple):
     functional: float
 
 
+class Certified(NamedTuple):
+    """One batch's labels, scores from before any softmax, and radii."""
+
+    label: np.ndarray
+    scores: np.ndarray
+    radius: np.ndarray
+
+
 def certify(model: keras.Model, x: Any) -> Certificate:
     """Predict a label for each row, with a radius within which the label cannot change.
 
     For top class `c` the radius is the smallest `(score_c - score_j) / (L * ||w_c - w_j||)`, less
-    an allowance for float32 rounding. `w` are the head's columns, and `L` bounds the Lipschitz
+    a worst-case allowance for rounding. `w` are the head's columns, and `L` bounds the Lipschitz
     constant of the layers before it, computed in float64 from the weights as they are now. Tied or
     non-finite scores get radius 0.
 
     Args:
-        model: A chain of layers with known bounds that ends in a linear head.
-        x: An array of rows, or a `tf.data.Dataset` of batches.
+        model: A classifier whose layers have known bounds: a `Sequential` or functional model, a
+            `CRN`, a `LinearSVM` or the model of a run.
+        x: An array of rows; a list or dict of them for several inputs, over all of which the norm
+            is then taken; or a `tf.data.Dataset` of batches.
 
     Raises:
-        ValueError: A layer has no known bound. The message names it.
+        ValueError: A layer has no known bound, or the model is a regression.
+
+    Example:
+
+    ```python
+    labels, radii, unit = certify(model, x)
+    ```
     """
-    labels, radii = [np.zeros(0, np.int64)], [np.zeros(0)]
-    rule = None
-    for features, scores in scored_batches(model, x):
-        rule = rule or RadiusRule.of(certified_part(model), features.shape[1:])
-        labels.append(scores.argmax(axis=1))
-        radii.append(rule.radii(features, scores))
-    unit = getattr(model, "radius_unit", INPUT_UNIT)
-    return Certificate(np.concatenate(labels), np.concatenate(radii), unit)
+    return _joined(model, certified_batches(model, forward.input_batches(model, x)))
+
+
+def rule_for(model: keras.Model, shapes: Any = None) -> RadiusRule:
+    """Return the rule of a classifier, or of a run's with the rounding of its encoder counted."""
+    classifier = forward.classifier_of(model)
+    error = EXACT_INPUTS if classifier is model else model.encoder.feature_error()
+    return RadiusRule.of(classifier, shapes, error)
+
+
+def certified_batches(
+    model: keras.Model, batches: Iterable[list[np.ndarray]]
+) -> Iterator[Certified]:
+    """Certify batches of the inputs of `forward.classifier_of(model)`."""
+    classifier, decide, rules = forward.classifier_of(model), None, {}
+    for inputs in batches:
+        shapes = tuple(rows.shape[1:] for rows in inputs)
+        if shapes not in rules:
+            rules[shapes] = rule_for(model, shapes)
+        _check_range(classifier, inputs)
+        decide = decide or forward.Decider(classifier, rules[shapes].is_squashed)
+        scores, labels = decide(inputs)
+        yield Certified(labels, scores, rules[shapes].radii(inputs, scores))
 
 
 def training_margin(model: keras.Model, x: Any, y: Any) -> Margin:
     """Return the certified margin of a training set beside the SVM's bound on it (equation 20)."""
-    certificate = certify(model, x)
-    scores = np.concatenate([scores for _, scores in scored_batches(model, x)])
-    right = certificate.label == ops.convert_to_numpy(class_ids(y, scores.shape[1]))
-    margins = functional_margins(one_hot_labels(y, scores.shape[1]), ops.cast(scores, "float32"))
-    head = bounds.split_head(certified_part(model))[1]
-    weights = bounds.as_float64(head.kernel)
+    parts = list(certified_batches(model, forward.input_batches(model, x)))
+    certificate, scores = _joined(model, parts), np.concatenate([part.scores for part in parts])
+    truth = certificate.as_labels(np.asarray(y))
+    margins = functional_margins(
+        one_hot_labels(truth, scores.shape[1]), ops.cast(scores, "float32")
+    )
+    classifier = forward.classifier_of(model)
+    shapes = [rows.shape[1:] for rows in next(forward.input_batches(model, x))]
+    weights = Head.of(Graph(classifier, shapes)).kernel
     if weights.shape[1] == 2:
         weights = np.diff(weights) / 2
-    steepest = bounds.lipschitz_bound(certified_part(model)) * np.linalg.norm(weights, axis=0).max()
+    steepest = lipschitz_bound(classifier, shapes) * np.linalg.norm(weights, axis=0).max()
     return Margin(
-        certified=float(np.where(right, certificate.radius, 0.0).min()),
+        certified=float(np.where(certificate.label == truth, certificate.radius, 0.0).min()),
         svm_bound=float(1 / steepest) if steepest else np.inf,
         functional=float(ops.min(margins)),
     )
 
 
-def certified_part(model: keras.Model) -> keras.Model:
-    """Return what the radius is about: a run's classifier, without the encoder of raw inputs."""
-    return model.classifier if hasattr(model, "radius_unit") else model
+def _joined(model: keras.Model, parts: Iterable[Certified]) -> Certificate:
+    labels, radii = [np.zeros(0, np.int64)], [np.zeros(0)]
+    for part in parts:
+        labels.append(part.label)
+        radii.append(part.radius)
+    if forward.classifier_of(model) is model:
+        return Certificate(np.concatenate(labels), np.concatenate(radii))
+    certificate = Certificate(np.concatenate(labels), np.concatenate(radii), model.radius_unit)
+    certificate.class_names = model.class_names
+    return certificate
 
 
-def feature_batches(model: keras.Model, x: Any) -> Iterator[np.ndarray]:
-    """Yield the inputs of `certified_part(model)` in batches of bounded size."""
-    if hasattr(model, "radius_unit"):
-        yield from model.feature_batches(x)
-        return
-    if is_batched(x):
-        batches = (as_array(batch[0]) for batch in numpy_batches(x))
-    else:
-        x = as_array(x)
-        if x.ndim < 2:
-            raise ValueError(f"Expected a batch of rows. Received: shape={x.shape}")
-        rows = int(np.clip(_VALUES_A_BATCH // max(1, np.prod(x.shape[1:])), 1, 4096))
-        batches = (x[start : start + rows] for start in range(0, len(x), rows))
-    for batch in batches:
-        yield batch.astype(np.float32, copy=False)
-
-
-def scored_batches(model: keras.Model, x: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    classifier = certified_part(model)
-    bounds.split_head(classifier)
-    for features in feature_batches(model, x):
-        with full_float32():
-            scores = linear_scores(classifier, ops.convert_to_tensor(features))
-        if len(scores.shape) != 2:
+def _check_range(model: keras.Model, inputs: list[np.ndarray]) -> None:
+    """An integer `Input` wraps what it cannot hold, and no radius reaches across that."""
+    for declared, rows in zip(keras.tree.flatten(declared_inputs(model)), inputs, strict=True):
+        limits = np.iinfo(declared.dtype) if "int" in declared.dtype else None
+        if limits and not limits.min <= rows.min() <= rows.max() <= limits.max:
             raise ValueError(
-                f"Expected scores of shape (rows, classes). Received: shape={tuple(scores.shape)}"
+                f"Expected values that the {declared.dtype} input '{declared.name}' can hold. "
+                f"Received: {rows.min()} to {rows.max()}"
             )
-        yield features, ops.convert_to_numpy(scores)

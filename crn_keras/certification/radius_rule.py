@@ -1,6 +1,9 @@
 """The constants that turn a model's scores into certified radii."""
 
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -8,115 +11,134 @@ import numpy as np
 from keras import ops
 
 from crn_keras._backend import Tensor
-from crn_keras._chain import layer_chain
-from crn_keras.certification import bounds
-from crn_keras.layers.svm_head import one_column_a_class
+from crn_keras.certification.bound import Bound
+from crn_keras.certification.fold import EXACT_INPUTS, InputError, bound_of, centres_of
+from crn_keras.certification.head import Head
+from crn_keras.certification.regression import refuse_regression
+from crn_keras.certification.rules.affine import matrix_product
+from crn_keras.graph import Graph, Shape
+from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.norms import column_distance_bounds
+from crn_keras.numerics.precision import FLOAT32
+
+# Scores closer than this many roundoffs can come out of a softmax or a sigmoid as a tie, or
+# be read back from it as apart.
+_TIE_ROUNDINGS = 64
+# Covers the rounding of the bound's own float64 arithmetic.
+_FLOAT64_MARGIN = 1 + 1e-9
+_FLOAT32_MARGIN = 1 + 1e-6
 
 
 @dataclass(frozen=True)
 class RadiusRule:
-    """`radius = min over j != c of (score_c - score_j - allowance) / slopes[c, j]`.
+    """`radius = min over j != c of (score_c - score_j - allowance) / slopes[c, j] - setback`.
+
+    The allowance and the setback cover rounding both at an input and at a perturbed one. Each is
+    a pair `(a, b)`, and comes to `a * d + b` for an input at distance `d` from the centre.
 
     Attributes:
-        lipschitz: `L`, the bound on the layers before the head.
         slopes: For each pair of classes, a bound on how fast their scores' difference can change
             with the input: `L * ||w_c - w_j||` plus the growth of the rounding error.
-        allowance: `(a, b)`. For an input at distance `d` from `centre`, rounding at the input and
-            at a perturbed one together move a difference of scores by at most `a * d + b`.
-        centre: A flat input, or None for the origin.
+        allowance: For the rounding in the head, in the unit of the scores.
+        setback: For the rounding before the head, in the unit of the input.
+        reach: No radius extends further from the centre, since a value might overflow there.
+        centres: The centre, as a flat float32 array for each input.
+        is_squashed: Whether the model ends in a softmax or a sigmoid.
     """
 
-    lipschitz: float
     slopes: np.ndarray
     allowance: np.ndarray
-    centre: np.ndarray | None
+    setback: np.ndarray
+    reach: float
+    centres: list[np.ndarray]
+    is_squashed: bool
 
     @classmethod
-    def of(cls, model: Any, input_shape: tuple[int, ...] | None) -> "RadiusRule":
-        """Derive the rule from the model's weights as they are now, for rows of `input_shape`."""
-        body, head = bounds.split_head(model)
-        with np.errstate(invalid="ignore", over="ignore"):
-            bound, centre = bounds.bound_of_layers(body, input_shape)
-            weights = bounds.as_float64(one_column_a_class(head.kernel))
-            distances = column_distance_bounds(weights)
-            longest = float(np.linalg.norm(weights, axis=0).max())
-            largest_bias = float(np.abs(bounds.as_float64(head.bias)).max())
-            error = distances.max() * bound.error
-            error += 2 * bounds.product_rounding(bound, head, longest, largest_bias, 1)
-            if ends_in_probabilities(model):
-                # Scores closer than this can come out of a softmax or sigmoid as a tie.
-                error[1] += 16 * np.finfo(np.float32).eps if _is_float32(head) else 0.1
-            slopes = bound.lipschitz * distances + error[0]
-        if not (np.isfinite(slopes).all() and np.isfinite(error).all()):
-            return cls(np.inf, np.ones_like(distances), np.array([0.0, np.inf]), None)
-        return cls(
-            bound.lipschitz, np.maximum(slopes, np.finfo(np.float64).tiny), 2 * error, centre
-        )
+    def of(
+        cls,
+        model: keras.Model,
+        shapes: Sequence[Shape] | None = None,
+        input_error: InputError = EXACT_INPUTS,
+    ) -> "RadiusRule":
+        """Derive the rule from the model's weights as they are now, for rows of these shapes."""
+        graph = Graph(model, shapes)
+        head = Head.of(graph)
+        refuse_regression(model, graph.output.shape[1], head.is_squashed)
+        features = bound_of(graph, head.features, input_error).cast(head.dtypes[0])
+        centres = [centre.astype(np.float32) for centre in centres_of(graph)]
+        with np.errstate(all="ignore"):
+            kernel = head.kernel * [-1, 1] if head.kernel.shape[1] == 1 else head.kernel
+            distances, score = column_distance_bounds(kernel), _any_score(features, head)
+            in_head = 2 * score.error
+            in_head[1] += head.is_squashed * _TIE_ROUNDINGS * score.precision.roundoff
+            slopes = (distances * features.size[0] + in_head[0]) * _FLOAT64_MARGIN
+            in_body = (distances / slopes).max() * features.error
+            stretch, slack = _distance_error(centres)
+            at_both_points = 2 * _FLOAT64_MARGIN * np.array([[stretch, 0], [slack, 1]])
+            allowance, setback = at_both_points @ in_head, at_both_points @ in_body
+            reach = (score.reach - slack) / stretch
+        if not all(np.isfinite(part).all() for part in (slopes, allowance, setback)):
+            slopes, allowance, setback = np.ones_like(distances), np.ones(2), np.ones(2)
+            reach = -math.inf
+        return cls(slopes, allowance, setback, reach, centres, head.is_squashed)
 
-    def radii(self, inputs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def radii(self, inputs: Sequence[np.ndarray], scores: np.ndarray) -> np.ndarray:
         """Return the radius of each row's top class, in float64."""
-        centre = 0.0 if self.centre is None else self.centre
-        flat = inputs.reshape(len(inputs), -1) - np.asarray(centre, np.float64)
-        scores = scores.astype(np.float64)
-        with np.errstate(invalid="ignore", over="ignore"):
-            distance = np.sqrt(np.einsum("ij,ij->i", flat, flat, dtype=np.float64))[:, None]
-            radii = _smallest_ratio(np, scores, distance, self.allowance, self._reciprocals())
+        scores, squares = scores.astype(np.float64), np.zeros(len(scores))
+        with np.errstate(all="ignore"):
+            for rows, centre in zip(inputs, self.centres, strict=True):
+                for block in row_blocks(len(rows), len(centre), 2**16):
+                    moved = rows[block].reshape(-1, len(centre)).astype(np.float32) - centre
+                    squares[block] += np.einsum("ij,ij->i", moved, moved)
+            radii = self._radii(np, scores, np.sqrt(squares), 1 / self.slopes)
         return np.where(np.isfinite(scores).all(axis=1) & (radii > 0), radii, 0.0)
 
-    def float32_radii(self, inputs: Tensor, scores: Tensor) -> Tensor:
+    def float32_radii(self, inputs: Sequence[Tensor], scores: Tensor) -> Tensor:
         """Return radii as a tensor, for graphs. They never exceed those of `radii`."""
-        flat = ops.reshape(ops.cast(inputs, "float32"), (-1, int(np.prod(inputs.shape[1:]))))
-        if self.centre is not None:
-            flat = flat - self.centre.astype(np.float32)
-        distance = ops.sqrt(ops.sum(ops.square(flat), axis=1, keepdims=True))
-        # Twice the allowance covers this computation's own rounding and that of other scores;
-        # the floor covers squares that underflow.
-        slope, floor = 2 * self.allowance
+        moved = (
+            ops.reshape(ops.cast(rows, "float32"), (-1, len(centre))) - centre
+            for rows, centre in zip(inputs, self.centres, strict=True)
+        )
+        squares = functools.reduce(ops.add, (ops.sum(ops.square(m), axis=1) for m in moved))
         with np.errstate(over="ignore"):
-            allowance = (
-                np.array([slope, floor + 1e-15 * slope], np.float32) + np.finfo(np.float32).tiny
+            # Twice as much covers the scores that `radii` may be given for the same rows.
+            allowance, setback = (
+                (2 * _FLOAT32_MARGIN * part + FLOAT32.underflow).astype(np.float32)
+                for part in (self.allowance, self.setback)
             )
-        reciprocals = np.minimum(self._reciprocals() * (1 - 1e-6), 1e30).astype(np.float32)
-        radii = _smallest_ratio(ops, ops.cast(scores, "float32"), distance, allowance, reciprocals)
+            reciprocals = np.minimum(1 / (self.slopes * _FLOAT32_MARGIN), 1e30).astype(np.float32)
+        reach = min(self.reach, FLOAT32.largest) / 2
+        cautious = replace(self, allowance=allowance, setback=setback, reach=reach)
+        radii = cautious._radii(ops, scores, ops.sqrt(squares), reciprocals)
         return ops.where(radii > 0, radii, 0.0)
 
-    def _reciprocals(self) -> np.ndarray:
+    def _radii(self, xp: Any, scores: Tensor, distance: Tensor, reciprocals: np.ndarray) -> Tensor:
         # A class's lead over itself is minus the allowance. This turns its ratio into infinity,
         # which takes it out of the minimum with no mask to compute for each row.
-        reciprocals = 1 / self.slopes
         np.fill_diagonal(reciprocals, -np.inf)
-        return reciprocals
+        allowance, setback = (
+            distance * float(slope) + float(floor)
+            for slope, floor in (self.allowance, self.setback)
+        )
+        leads = xp.max(scores, axis=1, keepdims=True) - scores - allowance[:, None]
+        ratios = leads * xp.take(reciprocals, xp.argmax(scores, axis=1), axis=0)
+        return xp.minimum(xp.min(ratios, axis=1) - setback, self.reach - distance)
 
 
-def _smallest_ratio(
-    xp: Any, scores: Tensor, distance: Tensor, allowance: np.ndarray, reciprocals: np.ndarray
-) -> Tensor:
-    leads = xp.max(scores, axis=1, keepdims=True) - scores
-    leads = leads - (distance * float(allowance[0]) + float(allowance[1]))
-    return xp.min(leads * xp.take(reciprocals, xp.argmax(scores, axis=1), axis=0), axis=1)
+def _any_score(features: Bound, head: Head) -> Bound:
+    """Return a bound that holds for each score, with only the error that the head adds."""
+    slope, floor = features.size
+    computed = replace(features, gains=np.array([slope]), offset=floor, error=np.zeros(2))
+    longest = np.linalg.norm(head.kernel, axis=0).argmax()
+    score = matrix_product(computed, head.kernel[:, [longest]], np.abs(head.bias).max())
+    return functools.reduce(Bound.cast, head.dtypes[1:], score)
 
 
-def ends_in_probabilities(model: Any) -> bool:
-    last = layer_chain(model)[-1]
-    squashing = (keras.activations.softmax, keras.activations.sigmoid)
-    return isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashing
-
-
-def _has_activation(head: keras.Layer) -> bool:
-    return getattr(head, "activation", keras.activations.linear) is not keras.activations.linear
-
-
-def _is_float32(head: keras.Layer) -> bool:
-    return head.compute_dtype in ("float32", "float64")
-
-
-def linear_scores(model: Any, inputs: Tensor) -> Tensor:
-    """Return the head's scores before any softmax or sigmoid, one column a class."""
-    body, head = bounds.split_head(model)
-    for layer in body:
-        inputs = layer(inputs, training=False)
-    if not _has_activation(head):
-        return one_column_a_class(head(inputs))
-    scores = ops.matmul(ops.cast(inputs, head.variable_dtype), head.kernel)
-    return one_column_a_class(scores if head.bias is None else ops.add(scores, head.bias))
+def _distance_error(centres: Sequence[np.ndarray]) -> tuple[float, float]:
+    """Return `(a, b)`: where float32 measures a distance `m`, the true one is below `a m + b`."""
+    count = sum(map(len, centres))
+    stretch = 1 + FLOAT32.after(count + 4)
+    norm = np.linalg.norm(np.concatenate(centres, dtype=np.float64))
+    return stretch, float(
+        stretch * (FLOAT32.after(4) * norm + math.sqrt(count * FLOAT32.underflow))
+    )

@@ -6,8 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from crn_keras.certification.bounds import as_float64, split_head
 from crn_keras.certification.certificates import training_margin
+from crn_keras.certification.head import Head
+from crn_keras.certification.rules.registry import as_float64
+from crn_keras.graph import Cast, Graph
 from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
 from crn_keras.layers.input_scaling import InputScaling
 from crn_keras.numerics.norms import spectral_norm_bound
@@ -35,28 +37,31 @@ def to_contractive(model: keras.Model) -> keras.Sequential:
     Raises:
         ValueError: A hidden layer does not commute with scaling. The message names it.
     """
-    body, head = split_head(model)
+    graph = Graph(model)
+    head = Head.of(graph)
+    steps = graph.steps_to(head.features)
+    body = [step.operation for step in steps if not isinstance(step.operation, Cast)]
     layers, weights = [], []
     shrinkage, before_first_kernel = 1.0, True
     for layer in body:
         if activation := _dense_activation(layer):
             kernel = as_float64(layer.kernel)
-            norm = spectral_norm_bound(kernel) or 1.0
+            norm = float(spectral_norm_bound(kernel)) or 1.0
             shrinkage, before_first_kernel = shrinkage * norm, False
-            layers.append(ContractiveDense(layer.units, activation, name=layer.name))
+            layers.append(ContractiveDense(layer.units, activation))
             weights.append([kernel / norm, _bias(layer) / shrinkage])
         elif _is_homogeneous(layer) or (before_first_kernel and type(layer) in _PREPROCESSING):
-            layers.append(type(layer).from_config(layer.get_config()))
+            layers.append(type(layer).from_config({**layer.get_config(), "name": None}))
             weights.append(layer.get_weights())
         else:
             raise ValueError(
                 "Only dense layers with ReLU, MaxMin or no activation can be rescaled. "
                 f"Received: layer '{layer.name}' ({type(layer).__name__})"
             )
-    kernel, bias = as_float64(head.kernel) * shrinkage, _bias(head)
+    kernel, bias = head.kernel * shrinkage, head.bias
     if kernel.shape[1] == 2:
         kernel, bias = np.diff(kernel) / 2, np.diff(bias) / 2
-    layers.append(SVMHead(max(2, kernel.shape[1]), getattr(head, "C", None), name=head.name))
+    layers.append(SVMHead(max(2, kernel.shape[1]), getattr(head.layer, "C", None)))
     weights.append([kernel, bias])
 
     twin = keras.Sequential([keras.Input(model.input_shape[1:]), *layers])
@@ -73,7 +78,7 @@ def scale_to_unit_margin(model: keras.Model, x: Any, y: Any) -> None:
     Warns:
         UserWarning: The model does not separate the rows, so it has no hard margin.
     """
-    margin, head = training_margin(model, x, y), split_head(model)[1]
+    margin, head = training_margin(model, x, y), Head.of(Graph(model)).layer
     if margin.certified == 0:
         warnings.warn(
             "Some training rows are misclassified, so there is no hard margin. Train longer, or "

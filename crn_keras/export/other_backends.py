@@ -25,8 +25,6 @@ def export_on_tensorflow(
     model: keras.Model, folder: str | os.PathLike, class_names: Sequence[str] | None
 ) -> Path:
     """Run `to_serving` in a new process, since a process has one backend."""
-    if not isinstance(model, keras.Model) or not model.built:
-        raise ValueError(f"Expected a built Keras model. Received: {model!r}")
     names = None if class_names is None else list(map(str, class_names))
     with tempfile.TemporaryDirectory() as scratch:
         model.save(file := f"{scratch}/model.keras")

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
-from tensorflow.core.protobuf import saved_model_pb2
 
 from crn_keras._files import flush_to_disk, staging_folder
+from crn_keras._internals import logits_behind, parse_saved_model
+from crn_keras.certification import forward
+from crn_keras.certification.regression import refuse_regression
 from crn_keras.export.extras import write_extras
 from crn_keras.export.loaded_version import SIGNATURE, version_numbers
+from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.other_backends import export_on_tensorflow
 from crn_keras.export.signature import Signature
 from crn_keras.export.verification import verify
@@ -27,7 +30,7 @@ def to_serving(
     second process with the TensorFlow backend does this from a `.keras` file.
 
     Args:
-        model: Any model of `crn_keras.models`, or a Keras classifier with one input.
+        model: Any model of `crn_keras.models`, or a Keras classifier.
         folder: The model's base folder. Versions already there are never touched.
         class_names: The `label` of each class. The default is a run's own, or else the indices.
 
@@ -35,8 +38,10 @@ def to_serving(
         The new version's folder.
 
     Raises:
+        ValueError: The model is compiled for regression.
         ExportError: The export fails the check. Nothing is published.
     """
+    _check_classifier(model)
     if keras.backend.backend() != "tensorflow":
         return export_on_tensorflow(model, folder, class_names)
     signature = Signature(model, class_names)
@@ -46,6 +51,14 @@ def to_serving(
         verify(staging, signature)
         flush_to_disk(staging)
         return _publish(staging)
+
+
+def _check_classifier(model: keras.Model) -> None:
+    if not isinstance(model, keras.Model) or not model.built:
+        raise ValueError(f"Expected a built Keras model. Received: {model!r}")
+    if model.compiled:
+        outputs = forward.call(model, list(ModelInputs(model).made_up_inputs(1).values()))
+        refuse_regression(model, outputs.shape[1], logits_behind(outputs) is not None)
 
 
 def write_graph(folder: Path, signature: Signature) -> None:
@@ -60,7 +73,7 @@ def write_graph(folder: Path, signature: Signature) -> None:
 def _rename_inputs(folder: Path, names: dict[str, str]) -> None:
     """Give inputs the names of their columns. A server takes any name; tracing does not."""
     path = folder / "saved_model.pb"
-    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    saved = parse_saved_model(path.read_bytes())
     inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs
     tensors = {new: inputs[old].SerializeToString() for old, new in names.items()}
     inputs.clear()

@@ -1,9 +1,10 @@
 """The function that a server runs: raw inputs to a label, scores and a certified radius."""
 
 import contextlib
+import functools
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -11,11 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from crn_keras._backend import Tensor
-from crn_keras._chain import UnknownBoundError
-from crn_keras.certification.radius_rule import RadiusRule, ends_in_probabilities, linear_scores
-from crn_keras.data.encoders import ArrayEncoder
-from crn_keras.layers.svm_head import one_column_a_class
+from crn_keras._internals import logits_behind
+from crn_keras.certification import forward
+from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.export.model_inputs import ModelInputs
+from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
+
+# The server parses JSON with RapidJSON at its normal precision, which errs by up to 3 ULP.
+_PARSER_ROUNDOFFS = 6
 
 
 class Signature:
@@ -28,10 +33,8 @@ class Signature:
     """
 
     def __init__(self, model: keras.Model, class_names: Sequence[str] | None = None) -> None:
-        if not isinstance(model, keras.Model) or not model.built:
-            raise ValueError(f"Expected a built Keras model. Received: {model!r}")
         is_run = isinstance(model, Predictor)
-        self.encoder = model.encoder if is_run else ArrayEncoder(_row_shape(model))
+        self.encoder = model.encoder if is_run else ModelInputs(model)
         self.classifier = model.classifier if is_run else model
         self.sharpness = model.sharpness if is_run else 1.0
         self.fields = self.encoder.fields()
@@ -40,21 +43,22 @@ class Signature:
             for name, field in zip(_tensor_names(self.fields), self.fields.values(), strict=True)
         }
 
-        features = self.encoder.call(self.encoder.from_fields(self.made_up_tensors(1)))
+        features = self.features(self.made_up_tensors(1))
         try:
-            self.rule: RadiusRule | None = RadiusRule.of(self.classifier, features.shape[1:])
+            shapes = [tuple(rows.shape[1:]) for rows in features]
+            error = self.encoder.feature_error(_PARSER_ROUNDOFFS)
+            self.rule: RadiusRule | None = RadiusRule.of(self.classifier, shapes, error)
             self.no_radius_because = None
         except UnknownBoundError as error:
             self.rule, self.no_radius_because = None, str(error)
         if not all(np.isfinite(weight.numpy()).all() for weight in self.classifier.weights):
             raise ValueError(f"Model '{model.name}' has weights that are not finite.")
 
-        scores = self.scores(features)
-        if self.rule and self.classifier(features).shape[-1] == 1:
+        outputs = forward.call(self.classifier, features)
+        scores, self.is_squashed = forward.scores_of(outputs), logits_behind(outputs) is not None
+        if outputs.shape[1] == 1:
             # A sigmoid of `f` is the softmax of half of `(-f, f)`.
             self.sharpness /= 2
-        if len(scores.shape) != 2:
-            raise ValueError(f"Expected one score a class. Received: shape={tuple(scores.shape)}")
         if class_names is None:
             class_names = model.class_names if is_run else list(map(str, range(scores.shape[1])))
         self.class_names = list(map(str, class_names))
@@ -66,16 +70,9 @@ class Signature:
     def made_up_tensors(self, rows: int) -> dict[str, Tensor]:
         return {name: tf.constant(v) for name, v in self.encoder.made_up_inputs(rows).items()}
 
-    def scores(self, features: Tensor) -> Tensor:
-        """Return float32 scores that a softmax turns into the model's probabilities."""
-        if self.rule is not None:
-            return tf.cast(linear_scores(self.classifier, features), tf.float32)
-        scores = tf.cast(self.classifier(features, training=False), tf.float32)
-        if not ends_in_probabilities(self.classifier.layers[-1]):
-            return one_column_a_class(scores)
-        if scores.shape[-1] == 1:
-            scores = tf.concat([1 - scores, scores], axis=1)
-        return tf.math.log(tf.maximum(scores, 1e-37))
+    def features(self, values: dict[str, Tensor]) -> list[Tensor]:
+        """Return the classifier's inputs."""
+        return keras.tree.flatten(self.encoder.call(self.encoder.from_fields(values)))
 
     def __call__(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         # The server does not check shapes, and a reshape further on could hide a wrong one.
@@ -83,14 +80,14 @@ class Signature:
             name: tf.ensure_shape(tensors[spec.name], spec.shape)
             for name, spec in zip(self.fields, self.specs.values(), strict=True)
         }
-        features = self.encoder.call(self.encoder.from_fields(values))
+        features = self.features(values)
         # A server's GPU would multiply in TF32, which the radius does not allow for.
-        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext():
-            scores = self.scores(features)
-        valid = _finite_rows(features) & _finite_rows(scores)
+        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext(), _without_xla():
+            scores, labels = forward.decide(self.classifier, self.is_squashed, features)
+        valid = functools.reduce(tf.logical_and, map(_finite_rows, [*features, scores]))
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
         scores = tf.where(valid[:, None], scores, 0.0)
-        class_id = tf.where(valid, tf.argmax(scores, axis=1), tf.constant(-1, tf.int64))
+        class_id = tf.cast(tf.where(valid, labels, -1), tf.int64)
         outputs = {
             "label": tf.gather(["", *self.class_names], class_id + 1),
             "class_id": class_id,
@@ -103,11 +100,15 @@ class Signature:
         return outputs
 
 
-def _row_shape(model: keras.Model) -> tuple[int, ...]:
-    shape: Any = getattr(model, "input_shape", None) or model.get_build_config()["input_shape"]
-    if not all(isinstance(size, int) for size in shape[1:]) or isinstance(shape[0], tuple | str):
-        raise ValueError(f"Expected a model with one input of fixed shape. Received: {shape}")
-    return tuple(shape[1:])
+@contextlib.contextmanager
+def _without_xla() -> Iterator[None]:
+    """Trace through `tf.function`s. Keras asks for XLA in grouped convolutions, which need none."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _finite_rows(values: Tensor) -> Tensor:

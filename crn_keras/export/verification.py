@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from crn_keras._backend import full_float32
+from crn_keras.certification import forward
 from crn_keras.export.loaded_version import LoadedVersion
 from crn_keras.export.signature import Signature
 
@@ -27,20 +28,17 @@ def verify(folder: Path, signature: Signature) -> None:
             served = version.run(inputs)
         except tf.errors.OpError as error:
             raise ExportError(f"The export fails in graph mode: {error.message}") from error
-        features = signature.encoder.call(
-            signature.encoder.from_fields(signature.made_up_tensors(_ROWS))
-        )
-        expected = signature.scores(features).numpy()
+        features = signature.features(signature.made_up_tensors(_ROWS))
+        expected = forward.decide(signature.classifier, signature.is_squashed, features)[0].numpy()
 
-    # Half-precision layers round differently once the graph is optimised.
-    policies = {layer.compute_dtype for layer in signature.classifier._flatten_layers()}
-    tolerance = (5e-2 if policies & {"float16", "bfloat16"} else 1e-4) * np.abs(expected).max()
-    difference = np.abs(served["scores"] - expected).max()
     chosen = expected[np.arange(_ROWS), served["class_id"]]
-    if not (difference <= tolerance and (chosen >= expected.max(axis=1) - 2 * tolerance).all()):
+    found = np.column_stack([served["scores"], chosen])
+    wanted = np.column_stack([expected, expected.max(axis=1)])
+    if not forward.are_alike(found, wanted, signature.classifier):
+        difference = np.abs(found - wanted).max()
         raise ExportError(f"The export's scores differ from the Keras model's by {difference:.3g}.")
     if signature.rule is not None:
-        radii = signature.rule.radii(np.asarray(features), served["scores"])
+        radii = signature.rule.radii(list(map(np.asarray, features)), served["scores"])
         if not (served["radius"] <= radii).all():
             raise ExportError("The export's radii exceed those computed in float64.")
 

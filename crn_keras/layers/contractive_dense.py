@@ -9,10 +9,10 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
-from crn_keras.constraints import Contraction
+from crn_keras._watching import note_pass
+from crn_keras.constraints import Contraction, Pause, restore_contraction
 from crn_keras.layers.max_min import max_min
 from crn_keras.numerics.clipping import clip_singular_values
-from crn_keras.numerics.norms import is_contraction
 
 ACTIVATIONS = {"relu": ops.relu, "maxmin": max_min, "linear": lambda inputs: inputs}
 
@@ -65,6 +65,7 @@ class ContractiveDense(keras.layers.Layer):
         self.use_bias = use_bias
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.contraction = Contraction()
+        self.pause = self.contraction.pause = Pause()
         self.autocast = False
         self.input_spec = keras.InputSpec(min_ndim=2)
 
@@ -91,6 +92,7 @@ class ContractiveDense(keras.layers.Layer):
         return clip_singular_values(kernel)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        note_pass(self)
         dtype = self.compute_dtype if training else self.variable_dtype
         outputs = ops.matmul(ops.cast(inputs, dtype), ops.cast(self.kernel, dtype))
         if self.bias is not None:
@@ -101,9 +103,8 @@ class ContractiveDense(keras.layers.Layer):
         return (*input_shape[:-1], self.units)
 
     def restore_contraction(self) -> None:
-        """Project the kernel, unless it is contractive already: then it keeps every bit."""
-        if self.built and not is_contraction(self.kernel.numpy()):
-            self.kernel.assign(clip_singular_values(self.kernel))
+        if self.built:
+            restore_contraction(self.kernel)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         super().set_weights(weights)

@@ -7,6 +7,7 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
+from crn_keras._watching import note_pass
 
 
 @serializable
@@ -62,6 +63,7 @@ class SVMHead(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=2, axes={-1: input_shape[-1]})
 
     def call(self, inputs: Tensor) -> Tensor:
+        note_pass(self)
         return one_column_a_class(ops.add(ops.matmul(inputs, self.kernel), self.bias))
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:

@@ -1,6 +1,6 @@
 """Training data as the batches that `CRN.fit` hands to Keras."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -195,8 +195,15 @@ def _watches_batches(callback: Any) -> bool:
         return callback.every != "epoch"
     if isinstance(callback, keras.callbacks.ModelCheckpoint | keras.callbacks.BackupAndRestore):
         return callback.save_freq != "epoch"
+    if (tuner := getattr(callback, "tuner", None)) and _is_stock(callback.on_batch_end):
+        # keras-tuner's callback passes every batch on to the tuner, whose own hooks do nothing.
+        return not (_is_stock(tuner.on_batch_begin) and _is_stock(tuner.on_batch_end))
     return any(
         getattr(getattr(callback, name), "__func__", None)
         is not getattr(keras.callbacks.Callback, name)
         for name in _BATCH_HOOKS
     )
+
+
+def _is_stock(hook: Callable) -> bool:
+    return hook.__module__.startswith("keras_tuner.")

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from crn_keras._backend import full_float32
-from crn_keras.metrics import with_own_accuracy
+from crn_keras.metrics import for_margin_scores
 
 
 class Classifier(keras.Model):
@@ -19,7 +19,7 @@ class Classifier(keras.Model):
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         self._jit_compile_given = kwargs.get("jit_compile", "auto")
-        super().compile(optimizer, loss, **with_own_accuracy(kwargs))
+        super().compile(optimizer, loss, **for_margin_scores(kwargs))
 
     def get_compile_config(self) -> dict[str, Any]:
         # Keras stores what "auto" meant here, which on PyTorch would compile for a minute.

@@ -1,26 +1,30 @@
 """What Keras's `fit` lacks to run under `MultiWorkerMirroredStrategy`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
-from crn_keras._distribution import placement_of
+from crn_keras._distribution import strategy_of
+from crn_keras._internals import BuildsItself
 
 
-class MultiWorkerFit:
+class MultiWorkerFit(BuildsItself):
     """Mixin for a model that creates all its variables before it calls Keras's `fit`."""
 
-    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
-        # Keras would average a batch over the workers here, which fails.
-        if placement_of(self).workers == 1:
-            super()._maybe_symbolic_build(*args, **kwargs)  # type: ignore[misc]
+    def is_on_a_cluster(self) -> bool:
+        strategy = strategy_of(self)
+        local = strategy.extended.worker_devices if strategy else ()
+        return bool(local) and strategy.num_replicas_in_sync > len(local)
 
-    def _make_function(self, step_function: Callable, **kwargs: Any) -> Callable:
-        def with_an_axis(data: Any) -> Any:
-            # Keras averages the workers' logs along axis 0, which a scalar does not have.
-            return keras.tree.map_structure(lambda v: ops.expand_dims(v, 0), step_function(data))
+    def train_step(self, *args: Any) -> Any:
+        return self._for_averaging(super().train_step(*args))  # type: ignore[misc]
 
-        step = with_an_axis if placement_of(self).workers > 1 else step_function
-        return super()._make_function(step, **kwargs)  # type: ignore[misc]
+    def test_step(self, *args: Any) -> Any:
+        return self._for_averaging(super().test_step(*args))  # type: ignore[misc]
+
+    def _for_averaging(self, logs: Any) -> Any:
+        """Keras averages the workers' logs along axis 0, which a scalar does not have."""
+        if not self.is_on_a_cluster():
+            return logs
+        return keras.tree.map_structure(lambda value: ops.expand_dims(value, 0), logs)

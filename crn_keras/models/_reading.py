@@ -64,8 +64,7 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def refuse_beside_batches(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        _arguments.unused(name, value, True, "a dataset, which holds its own")
+    _arguments.all_unused("a dataset, which holds its own", **arguments)
 
 
 def read_rows(

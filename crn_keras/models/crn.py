@@ -1,5 +1,6 @@
 """The Contractive Rectifier Network."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +10,14 @@ from keras import ops
 
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
-from crn_keras._distribution import strategy_scope
+from crn_keras._distribution import measure_batch, strategy_scope
+from crn_keras._internals import moving_averages
+from crn_keras._sources import is_same_layout
 from crn_keras.callbacks import SVDProjection, checked_schedule
 from crn_keras.certification.rescaling import scale_to_unit_margin
-from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
+from crn_keras.constraints import contractive_kernels, pauses_of, restore_contraction
+from crn_keras.graph import UnknownBoundError
+from crn_keras.layers import SVMHead
 from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.models import _batches, _recipes
 from crn_keras.models._classifier import Classifier
@@ -20,20 +25,28 @@ from crn_keras.models._multi_worker import MultiWorkerFit
 from crn_keras.models._reading import check_row_shape
 from crn_keras.models._survey import Survey
 from crn_keras.models._training_data import training_data
+from crn_keras.models.bodies import dense_body, input_scaling_of
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentAdam
+
+_HIDDEN_UNITS = (512, 256)
 
 
 @serializable
 class CRN(MultiWorkerFit, Classifier):
-    """Contractive hidden layers under a linear SVM, compiled and projecting by default.
+    """A contractive body under a linear SVM, compiled and projecting by default.
 
     The first `fit` centres and scales the inputs and, if `radius` is None, chooses the target
     radius from the data. Options left at None take the recipe's value.
 
     Args:
         num_classes: Number of classes.
-        hidden_units: Width of each hidden layer.
+        hidden_units: Width of each hidden layer. The default is `(512, 256)`.
+        body: A Keras model with one input and one output, in place of the dense layers and the
+            options that describe them: `hidden_units`, `activation`, `contractive` and
+            `scale_inputs`. It gets the inputs as they are; if it starts with an `InputScaling`,
+            the first `fit` adapts that. The radius is true of any body that has a bound, and near
+            its target if the body is contractive.
         radius: The certified radius to train for, in the units of the input. Larger radii cost
             clean accuracy.
         radius_share: Without `radius`, the target is this share of half the typical distance from
@@ -60,7 +73,7 @@ class CRN(MultiWorkerFit, Classifier):
             that `keras.utils.set_random_seed` seeds.
 
     Input shape:
-        `(batch, ...)`; rows are flattened.
+        `(batch, ...)`. The default body flattens the rows.
 
     Output shape:
         `(batch, num_classes)`, also for two classes.
@@ -78,15 +91,19 @@ class CRN(MultiWorkerFit, Classifier):
         ICCV 2015.
     """
 
+    body: Any
     projection: Any
+    hidden_units: Any
+    activation: Any
     _new_emphasis: Any = None
     steps_per_execution: int
 
     def __init__(
         self,
         num_classes: int,
-        hidden_units: Sequence[int] = (512, 256),
+        hidden_units: Sequence[int] | None = None,
         *,
+        body: keras.Model | None = None,
         radius: float | None = None,
         radius_share: float | None = None,
         softness: float | None = None,
@@ -112,21 +129,34 @@ class CRN(MultiWorkerFit, Classifier):
             return defaults[name] if value is None else value
 
         self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
-        self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in hidden_units)
+        self.hidden_units = self.activation = self.contractive = self.scale_inputs = None
+        if body is None:
+            widths = _HIDDEN_UNITS if hidden_units is None else hidden_units
+            self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in widths)
+            self.activation = _arguments.one_of(
+                "activation", chosen("activation", activation), ACTIVATIONS
+            )
+            self.contractive = chosen("contractive", contractive)
+            self.scale_inputs = chosen("scale_inputs", scale_inputs)
+        elif not isinstance(body, keras.Model) or any(
+            len(getattr(body, ends, None) or ()) > 1 for ends in ("inputs", "outputs")
+        ):
+            raise ValueError(
+                f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
+                "For several inputs, end a functional model in an `SVMHead`."
+            )
+        if body is not None:
+            _arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
+            _arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
         self.radius = None if radius is None else _arguments.positive("radius", radius)
         self.radius_share = _arguments.positive(
             "radius_share", 0.2 if radius_share is None else radius_share
         )
         _arguments.unused("radius_share", radius_share, radius is not None, "`radius`")
         self.recipe = recipe
-        self.activation = _arguments.one_of(
-            "activation", chosen("activation", activation), ACTIVATIONS
-        )
         self.objective = _arguments.one_of(
             "objective", chosen("objective", objective), _recipes.OBJECTIVES
         )
-        self.contractive = chosen("contractive", contractive)
-        self.scale_inputs = chosen("scale_inputs", scale_inputs)
         self.method = _arguments.one_of("method", chosen("method", method), _recipes.METHODS)
         self.learning_rate = _arguments.positive(
             "learning_rate", chosen("learning_rate", learning_rate)
@@ -142,57 +172,59 @@ class CRN(MultiWorkerFit, Classifier):
         _arguments.unused("refresh_every", refresh_every, self.method == "sgd", "method='sgd'")
         if self.objective in _recipes.SVM_OBJECTIVES:
             self.C = _arguments.positive("C", chosen("C", C))
-        if self.contractive:
+        if self.contractive is not False:
             self.projection = checked_schedule(chosen("projection", projection))
         objective = f"objective={self.objective!r}"
         _arguments.unused("C", C, self.C is None, objective)
-        for name, value in {
-            "radius": radius,
-            "radius_share": radius_share,
-            "softness": softness,
-            "saturation": saturation,
-        }.items():
-            _arguments.unused(name, value, self.objective != "radius", objective)
-        _arguments.unused("projection", projection, not self.contractive, "contractive=False")
+        if self.objective != "radius":
+            _arguments.all_unused(objective, radius=radius, radius_share=radius_share)
+            _arguments.all_unused(objective, softness=softness, saturation=saturation)
+        _arguments.unused("projection", projection, self.projection is None, "contractive=False")
 
         # Rounding raw inputs to half precision would come before their centring.
         self.autocast = False
-        self.chain = self._make_layers()
+        self.body = body
         self.compile()
 
-    def _make_layers(self) -> list[keras.Layer]:
-        seeds = iter(_arguments.seeds_from(self.seed, len(self.hidden_units) + 1))
-        policy = {"dtype": self.dtype_policy}
-        layers = [keras.layers.Flatten(dtype="float32"), InputScaling()]
-        for units in self.hidden_units:
-            options = {
-                "kernel_initializer": keras.initializers.Orthogonal(seed=next(seeds)),
-                **policy,
-            }
-            if self.contractive:
-                layers.append(ContractiveDense(units, self.activation, **options))
-            elif self.activation == "maxmin":
-                layers += [keras.layers.Dense(units, **options), MaxMin(**policy)]
-            else:
-                layers.append(keras.layers.Dense(units, self.activation, **options))
-        initializer = keras.initializers.GlorotUniform(seed=next(seeds))
-        return [
-            *layers,
-            SVMHead(self.num_classes, self.C, kernel_initializer=initializer, dtype="float32"),
-        ]
-
     def build(self, input_shape: tuple) -> None:
-        self.input_shape = shape = (None, *input_shape[1:])
-        for layer in self.chain:
-            if not layer.built:
-                layer.build(shape)
-            shape = layer.compute_output_shape(shape)
+        self.input_shape = (None, *input_shape[1:])
+        *seeds, head_seed = _arguments.seeds_from(self.seed, len(self.hidden_units or ()) + 1)
+        if self.body is None:
+            options = {"seeds": seeds, "contractive": self.contractive, "dtype": self.dtype_policy}
+            self.body = dense_body(input_shape[1:], self.hidden_units, self.activation, **options)
+        elif getattr(self.body, "inputs", None) and all(self.body.inputs[0].shape[1:]):
+            self.input_shape = (None, *self.body.inputs[0].shape[1:])
+        self._check_rows(input_shape[1:])
+        self.shaping = keras.layers.Reshape(self.input_shape[1:], dtype="float32")
+        self.flatten = keras.layers.Flatten(dtype="float32")
+        initializer = keras.initializers.GlorotUniform(seed=head_seed)
+        self.head = SVMHead(
+            self.num_classes, self.C, kernel_initializer=initializer, dtype="float32"
+        )
+        self.call(keras.KerasTensor(self.input_shape))
+
+    @property
+    def stages(self) -> list[keras.Layer]:
+        """What the inputs pass through, in order."""
+        return [self.shaping, self.body, self.flatten, self.head]
+
+    @property
+    def chain(self) -> list[keras.Layer]:
+        """Files of format 1 hold the weights under this name, where Keras then finds them."""
+        return [*self.body.layers, self.head]
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        check_row_shape(inputs.shape[1:], self.input_shape[1:])
-        for layer in self.chain:
-            inputs = layer(inputs, training=training)
+        self._check_rows(inputs.shape[1:])
+        for layer in self.stages:
+            inputs = layer(inputs)
         return inputs
+
+    def _check_rows(self, shape: Sequence[int]) -> None:
+        check_row_shape(shape, self.input_shape[1:])
+        if self.hidden_units is None and not is_same_layout(shape, self.input_shape[1:]):
+            raise ValueError(
+                f"Expected rows of shape {self.input_shape[1:]}. Received: shape={tuple(shape)}"
+            )
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """Configure training as `keras.Model.compile` does; what is left out keeps the recipe's."""
@@ -275,36 +307,57 @@ class CRN(MultiWorkerFit, Classifier):
         except KeyboardInterrupt:
             if keras.backend.backend() == "jax":
                 self.jax_state_sync()
-            for layer in self.chain:
-                if isinstance(layer, ContractiveDense):
-                    layer.restore_contraction()
+            self._restore_contraction()
             raise
         finally:
             self.steps_per_execution = compiled_steps
         if data.arrays and self.objective == "hard_margin":
-            scale_to_unit_margin(self, *data.arrays[:2])
+            with contextlib.suppress(UnknownBoundError):
+                scale_to_unit_margin(self, *data.arrays[:2])
         return history
+
+    def train_step(self, *args: Any) -> Any:
+        """Take a step that leaves the projection to `fit`'s callback, or to `train_on_batch`."""
+        pauses = pauses_of(self)
+        try:
+            for pause in pauses:
+                pause.is_certain = True
+            return super().train_step(*args)
+        finally:
+            for pause in pauses:
+                pause.is_certain = False
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        logs = super().train_on_batch(*args, **kwargs)
+        self._restore_contraction()
+        return logs
+
+    def _restore_contraction(self) -> None:
+        for pause in pauses_of(self):
+            pause.reset_state()
+        kernels = [kernel for kernel in contractive_kernels(self) if kernel.trainable]
+        for variable in (*kernels, *moving_averages(self.optimizer, kernels)):
+            restore_contraction(variable)
 
     def _adapt(self, found: Survey) -> None:
         if not self.built:
             self.build(found.rows.shape)
-        check_row_shape(found.rows.shape[1:], self.input_shape[1:])
-        scaling, rows = self.chain[1], found.rows.reshape(len(found.rows), -1)
-        if self.scale_inputs and not (scaling.is_adapted and self._new_emphasis is None):
-            scaling.adapt(rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
-            self._new_emphasis = None
+        self._check_rows(found.rows.shape[1:])
+        rows, unit = found.rows.reshape(len(found.rows), -1), 1.0
+        if self.scale_inputs is not False and (scaling := input_scaling_of(self.body)):
+            if not scaling.is_adapted or self._new_emphasis is not None:
+                scaling.adapt(rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
+            self._new_emphasis, unit = None, 1 / float(scaling.scale.numpy())
         if self.objective == "radius" and self.radius is None:
-            gap = class_gap(rows, found.labels) or 1 / float(scaling.scale.numpy())
-            self._aim_at(self.radius_share * gap)
+            self._aim_at(self.radius_share * (class_gap(rows, found.labels) or unit))
 
     def _make_state(self, found: Survey) -> None:
-        """Create the variables of the optimizer and metrics, or the step is compiled twice."""
+        """Create the variables of the optimizer and metrics, or TensorFlow traces twice."""
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
-        labels = ops.convert_to_tensor(found.first_labels)
-        for part in (self._compile_loss, self._compile_metrics):
-            if part is not None and not part.built:
-                part.build(labels, ops.zeros((len(labels), self.num_classes)))
+        if keras.backend.backend() == "tensorflow" and self.train_function is None:
+            labels = ops.convert_to_tensor(found.first_labels)
+            measure_batch(self, labels, ops.zeros((len(labels), self.num_classes)), None)
 
     def _aim_at(self, radius: float) -> None:
         self.radius = radius
@@ -323,9 +376,11 @@ class CRN(MultiWorkerFit, Classifier):
             learning_rate: The new initial rate.
             emphasis: A weight for each feature; see `InputScaling`.
         """
+        if self.hidden_units is None:
+            raise ValueError("Only the default body can be restarted. Make a new `CRN`.")
         self._aim_at(radius)
         self._new_emphasis = emphasis
-        for layer in self.chain if self.built else []:
+        for layer in [*self.body.layers, self.head] if self.built else []:
             if hasattr(layer, "kernel"):
                 layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))
                 layer.bias.assign(ops.zeros_like(layer.bias))
@@ -339,17 +394,17 @@ class CRN(MultiWorkerFit, Classifier):
         No label or radius changes, and one fit's calibration then serves another.
         """
         if self.objective == "radius":
-            kernel, bias = self.chain[-1].get_weights()
+            kernel, bias = self.head.get_weights()
             centred = kernel - (kernel.mean(axis=1, keepdims=True) if len(bias) > 1 else 0)
             factor = math.sqrt(len(bias) / (centred**2).sum())
-            self.chain[-1].set_weights([kernel * factor, bias * factor])
+            self.head.set_weights([kernel * factor, bias * factor])
 
     def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
         own: list[keras.callbacks.Callback] = []
         tangent = isinstance(
             getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentAdam
         )
-        constrained = self.contractive and self.hidden_units
+        constrained = self.projection and contractive_kernels(self)
         if constrained and not any(isinstance(callback, SVDProjection) for callback in given):
             auto = self.projection == "auto"
             own.append(SVDProjection("epoch" if auto and tangent else self.projection))
@@ -373,7 +428,13 @@ class CRN(MultiWorkerFit, Classifier):
         config = {name: getattr(self, name) for name in options}
         if self.radius is None and self.objective == "radius":
             config["radius_share"] = self.radius_share
+        if self.hidden_units is None:
+            config["body"] = keras.saving.serialize_keras_object(self.body)
         return {**super().get_config(), **config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "CRN":
+        return cls(**{**config, "body": keras.saving.deserialize_keras_object(config.get("body"))})
 
     def get_build_config(self) -> dict[str, Any] | None:
         # A tuner rebuilds a model from its hyperparameters and this, so the radius has to be here.

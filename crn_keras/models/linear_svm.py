@@ -105,10 +105,12 @@ class LinearSVM(SVMLayerwiseModel):
         super().__init__(num_classes, features, seed, **solver, **kwargs)
 
     @property
-    def chain(self) -> list[keras.Layer]:
-        if not self.built:
-            raise ValueError("The model has no weights yet. Build or train it first.")
+    def stages(self) -> list[keras.Layer]:
+        """What the inputs pass through, in order."""
         return [layer for layer in (self.features, self.flatten, *self.stack.heads) if layer]
+
+    # Files of format 1 hold the weights under this name.
+    chain = stages
 
     def _first_plan(self, rows: int, width: int) -> tuple[Plan, list[str]]:
         return {"depth": 1, "C": self.C or 0.1}, [] if self.C else ["C"]

@@ -42,7 +42,8 @@ class CRNHyperModel(_HyperModel):
         certified_at: If given, trials also log `val_certified_accuracy` at this radius, in the
             units of the input, and `objective` names that.
         seed: The seed of every trial's model.
-        **options: Arguments of `CRN` to hold fixed. `objective` chooses the loss.
+        **options: Arguments of `CRN` to hold fixed. `objective` chooses the loss. Each trial gets a
+            copy of a `body`.
 
     Example:
 
@@ -70,16 +71,16 @@ class CRNHyperModel(_HyperModel):
             self.options.get("objective")
             or RECIPES[self.options.get("recipe", "default")]["objective"]
         )
-        model = CRN(**self.options, **spaces.crn_options(hp, loss, self.options))
+        options = dict(self.options)
+        if body := options.get("body"):
+            # Each trial starts from the given weights, and none sees what another has learned.
+            options["body"] = keras.models.clone_model(body, recursive=True)
+            options["body"].set_weights(body.get_weights())
+        fixed = [*options, *(("hidden_units", "activation") if body else ())]
+        model = CRN(**options, **spaces.crn_options(hp, loss, fixed))
         if self.certified_at is not None:
             model.compile(metrics=["accuracy", CertifiedAccuracy(self.certified_at)])
         return model
-
-    def fit(self, hp: Any, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
-        kwargs["callbacks"] = [
-            _without_idle_batch_hooks(each) for each in kwargs.get("callbacks", [])
-        ]
-        return super().fit(hp, model, *args, **kwargs)
 
 
 class R2SVMHyperModel(_HyperModel):
@@ -122,19 +123,3 @@ class R2SVMHyperModel(_HyperModel):
             stopping = keras.callbacks.LambdaCallback(on_epoch_end=stop_at_the_budget)
             kwargs["callbacks"] = [*kwargs.get("callbacks", []), stopping]
         return super().fit(hp, model, *args, warm_starts=self._starts, **kwargs)
-
-
-def _without_idle_batch_hooks(callback: Any) -> Any:
-    """A tuner's callback hooks every batch, which slows small steps, even if the tuner does not."""
-    tuner = getattr(callback, "tuner", None)
-    hooks = ("on_batch_begin", "on_batch_end")
-    if any(
-        getattr(type(tuner), hook, None) is not getattr(keras_tuner.Tuner, hook) for hook in hooks
-    ):
-        return callback
-
-    class EpochsOnly(type(callback)):  # type: ignore[misc]
-        on_batch_begin = keras.callbacks.Callback.on_batch_begin
-        on_batch_end = keras.callbacks.Callback.on_batch_end
-
-    return EpochsOnly(tuner, callback.trial)

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
-from keras import ops
 
-from crn_keras._backend import compiled, full_float32
-from crn_keras._chain import UnknownBoundError
-from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.certification import forward
+from crn_keras.certification.certificates import rule_for
 from crn_keras.data import Examples
+from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.calibration import calibration_error
@@ -33,20 +32,18 @@ class Predictions(NamedTuple):
 def predict_features(model: Predictor, batches: Iterable[np.ndarray]) -> Iterator[Predictions]:
     """Yield predictions for batches of features."""
     try:
-        rule = RadiusRule.of(model.classifier, model.classifier.input_shape[1:])
+        rule = rule_for(model)
     except UnknownBoundError:
         rule = None
-    score = compiled(lambda features: model.classifier(features, training=False))
     pieces = (x[rows] for x in batches for rows in row_blocks(len(x), 1, model.batch_size))
     for features in pieces:
-        with full_float32():
-            scores = ops.convert_to_numpy(score(features))
+        scores = forward.predict(model.classifier, [features])
         valid = np.isfinite(scores).all(axis=1) & np.isfinite(features).reshape(
             len(scores), -1
         ).all(axis=1)
         scores = np.where(valid[:, None], scores, 0)
         probability = scipy.special.softmax(scores * model.sharpness, axis=1).max(axis=1)
-        radius = rule.radii(features, scores) if rule else None
+        radius = rule.radii([features], scores) if rule else None
         yield Predictions(np.where(valid, scores.argmax(axis=1), -1), probability * valid, radius)
 
 

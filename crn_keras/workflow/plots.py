@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from crn_keras._chain import UnknownBoundError
 from crn_keras.certification import certify
-from crn_keras.certification.certificates import certified_part, feature_batches
+from crn_keras.certification.forward import classifier_of, input_batches
+from crn_keras.graph import UnknownBoundError
 
 _BLUE, _ORANGE = "#1f5fa8", "#d9730d"
 _MOST_NAMED_CLASSES = 30
@@ -115,7 +115,10 @@ def decision_boundary(
         y: Their class indices.
         radius: Half the belt's width. The default is the radius that nine rows in ten exceed.
     """
-    points, classifier = np.concatenate(list(feature_batches(model, x))), certified_part(model)
+    points, classifier = (
+        np.concatenate([inputs[0] for inputs in input_batches(model, x)]),
+        classifier_of(model),
+    )
     if points.shape[1:] != (2,):
         raise ValueError(f"Expected rows of two features. Received: shape={points.shape[1:]}")
     padding = 0.1 * np.ptp(points, axis=0).max()

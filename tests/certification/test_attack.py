@@ -1,3 +1,6 @@
+import inspect
+import re
+
 import keras
 import numpy as np
 import pandas as pd
@@ -5,7 +8,7 @@ import pytest
 from helpers import as_array, blobs
 
 from crn_keras import certify
-from crn_keras.certification import minimum_norm_attack
+from crn_keras.certification import attack, forward, minimum_norm_attack
 from crn_keras.data import encoder_for
 from crn_keras.models import Predictor
 
@@ -44,3 +47,18 @@ def test_the_categories_of_a_table_stay_fixed():
     found = minimum_norm_attack(model, table)
     np.testing.assert_array_equal(found.example[:, 2:], model.encoder.features(table)[:, 2:])
     assert np.isfinite(found.distance).all()
+
+
+def test_where_gradients_vanish_it_starts_from_another_row():
+    steps = keras.layers.Lambda(keras.ops.sign)
+    model = keras.Sequential([keras.Input((1,)), steps, keras.layers.Dense(1, use_bias=False)])
+    x = np.array([[-3.0], [1.0], [2.0]])
+    np.testing.assert_allclose(minimum_norm_attack(model, x).distance, [3, 1, 2], atol=0.01)
+
+
+def test_it_shares_no_code_with_the_bound():
+    for module in (attack, forward):
+        imported = re.findall(
+            r"crn_keras\.certification\W+(?:import )?(\w+)", inspect.getsource(module)
+        )
+        assert set(imported) <= {"forward"}

@@ -6,12 +6,22 @@ from helpers import as_array, blobs, spectral_norm
 from keras import layers
 
 from crn_keras import certify
-from crn_keras._backend import gradient_of_sum
-from crn_keras.certification import bounds, lipschitz_bound, minimum_norm_attack, training_margin
+from crn_keras.certification import (
+    Certificate,
+    lipschitz_bound,
+    minimum_norm_attack,
+    training_margin,
+)
+from crn_keras.certification.forward import scores_of
+from crn_keras.data.encoders import ArrayEncoder
+from crn_keras.export import to_serving
 from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
-from crn_keras.models import CRN
+from crn_keras.losses import SVMLoss
+from crn_keras.models import CRN, Predictor
 
 X, Y = blobs()
+# From its second batch on, `certify` may use the compiled `predict`.
+BATCHES = tf.data.Dataset.from_tensor_slices(X).batch(80)
 
 
 def sequential(*stack):
@@ -68,15 +78,6 @@ def test_no_attack_beats_a_certificate(stack, head):
     assert np.isfinite(attack.distance).mean() > 0.5
     assert (certificate.radius > 0).mean() > 0.9
     assert (certificate.radius <= attack.distance).all()
-
-
-@pytest.mark.parametrize("activation", bounds._SLOPES, ids=lambda function: function.__name__)
-def test_slopes_of_activations(activation):
-    grid = keras.ops.convert_to_tensor(np.linspace(-8, 8, 160_001), "float32")
-    steepest = np.abs(
-        as_array(gradient_of_sum(activation, grid, keras.ops.ones_like(grid))[1])
-    ).max()
-    assert steepest * (1 - 1e-6) <= bounds._SLOPES[activation] <= steepest * 1.001
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-8, 1.0, 1e8])
@@ -141,16 +142,6 @@ def test_a_layer_with_no_bound_is_refused_by_name(layer):
         certify(sequential(layer(), SVMHead(3)), X)
 
 
-def test_functional_models_must_be_chains():
-    inputs = keras.Input((6,))
-    hidden = layers.Dense(6)(inputs)
-    assert certify(keras.Model(inputs, SVMHead(3)(hidden)), X).radius.any()
-    with pytest.raises(ValueError, match="culprit"):
-        certify(keras.Model(inputs, SVMHead(3)(layers.Add(name="culprit")([inputs, hidden]))), X)
-    with pytest.raises(ValueError, match="Multiply"):
-        certify(keras.Model(inputs, SVMHead(3)(hidden * 10)), X)
-
-
 def test_a_model_with_its_own_call_is_refused():
     class Reversed(CRN):
         def call(self, inputs):
@@ -184,3 +175,113 @@ def test_the_margin_obeys_equation_20():
     assert margin.certified == pytest.approx(margin.functional * margin.svm_bound, rel=1e-3)
     assert margin.certified <= minimum_norm_attack(model, x).distance.min()
     assert training_margin(model, x, 1 - y).certified == 0
+
+
+@pytest.mark.parametrize(("units", "squashing"), [(3, "softmax"), (1, "sigmoid")])
+@pytest.mark.parametrize(("as_layer", "steepness"), [(False, 1000), (True, 1000), (False, 0.1)])
+def test_probabilities_cost_no_radius_however_saturated(units, squashing, as_layer, steepness):
+    raw = sequential(layers.Dense(units))
+    ending = [layers.Dense(units), layers.Activation(squashing)]
+    model = sequential(*(ending if as_layer else [layers.Dense(units, squashing)]))
+    model.set_weights([steepness * weight for weight in raw.get_weights()])
+    expected, found = certify(raw, X), certify(model, BATCHES)
+    assert (np.isin(as_array(model(X)), (0, 1)).mean() > 0.8) == (steepness > 1)
+    np.testing.assert_array_equal(found.label, expected.label)
+    np.testing.assert_allclose(found.radius, expected.radius, atol=1e-3)
+    assert np.median(found.radius / minimum_norm_attack(model, X).distance) > 0.9
+
+
+@pytest.mark.parametrize("head", [(3, "sigmoid"), (1, "softmax"), (1, "relu")], ids=str)
+@pytest.mark.filterwarnings("ignore:You are using a softmax")
+def test_an_end_that_gives_no_single_label_is_refused(head):
+    with pytest.raises(ValueError, match="no single label"):
+        certify(sequential(layers.Dense(*head)), X)
+
+
+def pinball(y_true, y_pred):
+    return keras.ops.maximum(0.9 * (y_true - y_pred), 0.1 * (y_pred - y_true))
+
+
+def own_hinge(y_true, y_pred):
+    return keras.ops.relu(1 - y_true * y_pred)
+
+
+REGRESSIONS = [
+    "mse",
+    "MAE",
+    ["log_cosh"],
+    "poisson",
+    "cosine_similarity",
+    keras.losses.Huber(),
+    pinball,
+]
+CLASSIFICATIONS = ["hinge", "sparse_categorical_crossentropy", SVMLoss(), own_hinge, None]
+
+
+@pytest.mark.parametrize("head", [(1,), (1, "sigmoid"), (3,)], ids=str)
+def test_a_model_compiled_for_regression_is_refused(head, tmp_path):
+    model = sequential(layers.Dense(*head))
+    for loss in REGRESSIONS:
+        model.compile("sgd", loss)
+        with pytest.raises(ValueError, match="regression"):
+            certify(model, X)
+    with pytest.raises(ValueError, match="regression"):
+        to_serving(model, tmp_path)
+    for loss in CLASSIFICATIONS:
+        model.compile("sgd", loss)
+        assert certify(model, X).radius.any()
+
+
+def test_a_softmax_is_a_classifier_under_any_loss():
+    model = sequential(layers.Dense(3, "softmax"))
+    model.compile("sgd", "mse")
+    assert certify(model, X).radius.any()
+
+
+def test_accuracy_takes_labels_in_any_form_that_training_does():
+    certificate = Certificate(np.array([0, 1, 1, 0]), np.array([3.0, 1.0, 3.0, 3.0]))
+    y = np.array([0, 1, 1, 1])
+    for labels in (y, y[:, None] * 1.0, 2 * y - 1, np.eye(2)[y], 2 * np.eye(2)[y] - 1, y.tolist()):
+        assert (certificate.accuracy(labels), certificate.accuracy(labels, 2.0)) == (0.75, 0.5)
+    assert certificate.accuracy([-1, 1, 2, 0]) == 0.5
+    with pytest.raises(ValueError, match="4 labels"):
+        certificate.accuracy([1])
+
+
+@pytest.mark.parametrize("names", [(1, 2, 3), (-1, 0, 1), (2, 0, 1), ("a", "b", "c")], ids=str)
+def test_accuracy_of_a_run_takes_its_class_names(names, trained_crn):
+    model = Predictor(ArrayEncoder((6,)), trained_crn, names)
+    certificate = certify(model, X)
+    assert certificate.accuracy(np.array(names)[Y]) == certificate.accuracy(np.eye(3)[Y]) == 1
+    assert certificate.accuracy(np.array(names)[Y - 1]) == 0
+
+
+def test_follows_statistics_that_a_compiled_function_would_hold_as_constants():
+    scaling, head = layers.Normalization(), layers.Dense(3)
+    model = sequential(scaling, head)
+    for scale in (1, 10):
+        scaling.adapt(scale * X)
+        fresh = sequential(layers.Normalization(-1, scaling.mean[0], scaling.variance[0]), head)
+        found, expected = certify(model, BATCHES).radius, certify(fresh, X).radius
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_follows_a_model_that_has_changed_since_predict_was_compiled():
+    model = sequential(layers.Dense(3), layers.Dense(3))
+    model.predict(X, verbose=0)
+    model.pop()
+    expected = certify(sequential(model.layers[0]), X).radius
+    np.testing.assert_allclose(certify(model, BATCHES).radius, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("units", "squashing"), [(3, "softmax"), (1, "sigmoid")])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_leads_read_back_from_probabilities_are_not_overstated(units, squashing, dtype):
+    scales = np.geomspace(1e-3, 200, 5000)[:, None]
+    logits = (scales * np.random.default_rng(0).standard_normal((5000, units))).astype(dtype)
+    probabilities = as_array(keras.activations.get(squashing)(keras.ops.convert_to_tensor(logits)))
+    read = as_array(scores_of(probabilities, is_squashed=True)).astype(float)
+    exact = as_array(scores_of(logits)).astype(float)
+    found, leads = (scores.max(axis=1, keepdims=True) - scores for scores in (read, exact))
+    assert (found <= leads + 16 * np.finfo(dtype).eps).all()
+    np.testing.assert_allclose(found[leads < 2], leads[leads < 2], atol=200 * np.finfo(dtype).eps)

@@ -87,7 +87,8 @@ class InPython(layers.Layer):
 
 class InXla(layers.Layer):
     def call(self, inputs):
-        return tf.function(tf.abs, jit_compile=True)(inputs)
+        spec = tf.TensorSpec((None, 16))
+        return tf.function(tf.abs, jit_compile=True).get_concrete_function(spec)(inputs)
 
 
 class Drifting(layers.Layer):
@@ -213,3 +214,19 @@ def test_certified_products_stay_off_a_servers_gpu(trained_crn, tmp_path):
     graph = LoadedVersion(to_serving(trained_crn, tmp_path)).meta_graph.graph_def
     nodes = [node for function in graph.library.function for node in function.node_def]
     assert {node.device for node in nodes if node.op == "MatMul"} == {"/device:CPU:0"}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8"])
+def test_a_served_label_is_that_of_predict_whatever_the_input_casts(dtype, tmp_path):
+    model = keras.Sequential(
+        [keras.Input((1,), dtype=dtype), layers.Rescaling(1.0), layers.Dense(2)]
+    )
+    model.set_weights([np.array([[-1.0, 1.0]]), np.array([200.55, -200.55])])
+    x = np.linspace(190, 255, 3000, dtype=np.float32)[:, None]
+    version = LoadedVersion(to_serving(model, tmp_path))
+    served = version.run({"features": x})
+    np.testing.assert_array_equal(served["class_id"], model.predict(x, 3000, verbose=0).argmax(1))
+    assert served["radius"][-1] > 40
+    for sign in (-1, 1):
+        moved = version.run({"features": x + sign * served["radius"][:, None]})
+        np.testing.assert_array_equal(moved["class_id"], served["class_id"])

@@ -106,7 +106,7 @@ def test_datasets_and_generators():
     model = fitted(
         by_class.filter(lambda *_: True), epochs=15, fit_options={"validation_data": by_class}
     )
-    np.testing.assert_allclose(model.chain[1].centre.numpy(), X.mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(model.body.layers[1].centre.numpy(), X.mean(axis=0), atol=1e-5)
     assert model.history.history["val_accuracy"][-1] > 0.97
     generator = (
         (X[rows], Y[rows]) for rows in np.random.default_rng(0).integers(240, size=(150, 32))
@@ -132,6 +132,14 @@ def test_compile_overrides_and_still_projects():
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     model.fit(X, Y, epochs=3, verbose=0)
     assert model.optimizer.learning_rate == np.float32(0.05)
+    assert largest_hidden_norm(model) <= 1 + 1e-5
+
+
+def test_train_on_batch_projects_after_a_fit():
+    model = fitted(epochs=1, recipe="paper", learning_rate=0.5)
+    before = model.get_weights()[3]
+    model.train_on_batch(X[:32], (Y[:32] + 1) % 3)
+    assert np.abs(model.get_weights()[3] - before).max() > 0.01
     assert largest_hidden_norm(model) <= 1 + 1e-5
 
 

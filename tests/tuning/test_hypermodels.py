@@ -1,9 +1,11 @@
+import keras
 import keras_tuner
 import numpy as np
 import pytest
 from helpers import blobs, largest_hidden_norm
 
 from crn_keras import certify
+from crn_keras.layers import ContractiveDense
 from crn_keras.tuning import CRNHyperModel, R2SVMHyperModel
 
 TRAIN, VALIDATION = blobs(spread=0.7), blobs(600, spread=0.7, seed=1)
@@ -92,3 +94,24 @@ def test_a_search_without_validation_data_is_an_error(tmp_path):
     tuner = TUNERS["random"](R2SVMHyperModel(3), "val_accuracy", directory=tmp_path)
     with pytest.raises(ValueError, match="validation_data"):
         tuner.search(*TRAIN, verbose=0)
+
+
+def test_each_trial_trains_its_own_copy_of_a_body(tmp_path):
+    body = keras.Sequential([keras.Input((6,)), ContractiveDense(8, "maxmin")])
+    before = body.get_weights()[0]
+    for trial, model in searched("random", CRNHyperModel(3, body=body), tmp_path, epochs=2)[1]:
+        assert set(trial.hyperparameters.values) == {"radius_share", "learning_rate"}
+        assert model.evaluate(*VALIDATION, verbose=0)[1] == trial.score
+    np.testing.assert_array_equal(body.get_weights()[0], before)
+
+
+def test_a_tuners_own_batch_hook_sees_every_batch(tmp_path):
+    seen = []
+
+    class Watching(keras_tuner.RandomSearch):
+        def on_batch_end(self, trial, model, batch, logs=None):
+            seen.append(batch)
+
+    tuner = Watching(CRNHyperModel(3, hidden_units=(4,)), "val_loss", 1, directory=tmp_path)
+    tuner.search(*TRAIN, validation_data=VALIDATION, batch_size=40, verbose=0)
+    assert seen == list(range(6))
