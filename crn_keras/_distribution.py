@@ -119,7 +119,7 @@ def _gpus() -> list[str]:
 
 def measure_batch(
     model: keras.Model, labels: Tensor, scores: Tensor, weights: Tensor
-) -> tuple[dict[str, float], float]:
+) -> tuple[dict[str, Any], float]:
     """Add a batch that every worker has to the metrics; return their values, and its loss."""
 
     def update() -> Tensor:
@@ -133,7 +133,8 @@ def measure_batch(
         loss = loss * strategy.num_replicas_in_sync
     else:
         loss = update()
-    return {name: float(value) for name, value in model.get_metrics_result().items()}, float(loss)
+    logs = keras.tree.map_structure(ops.convert_to_numpy, model.get_metrics_result())
+    return keras.tree.map_structure(lambda value: np.asarray(value).tolist(), logs), float(loss)
 
 
 def plain_copy(model: keras.Model) -> keras.Model:

@@ -93,9 +93,12 @@ def test_stock_threshold_metrics_read_two_classes_as_scikit_learn_does(kind, sig
 
 def test_stock_threshold_metrics_read_many_classes():
     model = CRN(3, (8,))
-    model.compile(metrics=[keras.metrics.Recall(class_id=2, top_k=1, name="recall"), "AUC"])
+    recall = keras.metrics.Recall(class_id=2, top_k=1, name="recall")
+    model.compile(metrics=[recall, "AUC", "f1_score"])
     model.fit(X, Y, verbose=0)
     found, scores = model.evaluate(X, Y, verbose=0, return_dict=True), model.predict(X, verbose=0)
     assert found["recall"] == pytest.approx(np.mean(scores.argmax(axis=1)[Y == 2] == 2))
+    each_class = reference.f1_score(Y, scores.argmax(axis=1), average=None)
+    np.testing.assert_allclose(found["f1_score"], each_class, atol=1e-5)
     area = reference.roc_auc_score(np.eye(3)[Y], softmax(scores, axis=1), average="micro")
     assert found["AUC"] == pytest.approx(area, abs=0.01)

@@ -161,6 +161,7 @@ FIXED = {
     "ReLU": plain(layers.ReLU, 2.0, 3.0),
     "LeakyReLU": plain(layers.LeakyReLU, 3.0),
     "ELU": plain(layers.ELU, 2.0),
+    "a layer as an activation": lambda random: (layers.Activation(layers.LeakyReLU(3.0)), (9,)),
     "MaxMin": plain(MaxMin),
     "InputScaling": plain(InputScaling, shape=(6,)),
     "Normalization inverted": plain(layers.Normalization, None, 3.0, 9.0, invert=True),

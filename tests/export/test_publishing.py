@@ -230,3 +230,9 @@ def test_a_served_label_is_that_of_predict_whatever_the_input_casts(dtype, tmp_p
     for sign in (-1, 1):
         moved = version.run({"features": x + sign * served["radius"][:, None]})
         np.testing.assert_array_equal(moved["class_id"], served["class_id"])
+
+
+def test_a_convolution_that_not_every_server_can_run_is_refused(tmp_path):
+    stack = [layers.Conv1D(2, 3, data_format="channels_first"), layers.Flatten(), SVMHead(3)]
+    with pytest.raises(ExportError, match="channels first"):
+        to_serving(keras.Sequential([keras.Input((4, 4)), *stack]), tmp_path)

@@ -8,7 +8,7 @@ import numpy as np
 from keras import activations, layers
 
 from crn_keras.certification.bound import Bound
-from crn_keras.certification.rules.registry import as_float64, register_bound
+from crn_keras.certification.rules.registry import RULES, as_float64, register_bound
 from crn_keras.graph import UnknownBoundError
 from crn_keras.layers import MaxMin
 
@@ -43,6 +43,9 @@ CURVES = {
 def activated(activation: Callable | None, x: Bound) -> Bound:
     if activation in (None, activations.linear):
         return x
+    if isinstance(activation, layers.Layer) and type(activation) in RULES:
+        x = x.cast(activation.compute_dtype) if activation.autocast else x
+        return RULES[type(activation)](activation, x)
     if activation not in CURVES:
         raise UnknownBoundError(f"its activation {getattr(activation, '__name__', activation)}")
     slope, at_zero, is_exact = CURVES[activation]
