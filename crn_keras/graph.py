@@ -58,7 +58,7 @@ class Graph:
     def __init__(self, model: keras.Model, shapes: Sequence[Shape] | None = None) -> None:
         if not model.built:
             raise ValueError("The model has no weights yet. Build or train it first.")
-        if not _can_unfold(model):
+        if not can_unfold(model):
             raise UnknownBoundError(
                 f"Model '{model.name}' ({type(model).__name__}) computes in a way of its own, for "
                 "which no Lipschitz bound is known. Expected a `Sequential`, a functional model, "
@@ -104,7 +104,7 @@ class Graph:
         if not arguments and "inputs" in options:
             options = dict(options)
             arguments = (options.pop("inputs"),)
-        if _can_unfold(operation) and not (options.get("training") or _tensors_in(options)):
+        if can_unfold(operation) and not (options.get("training") or _tensors_in(options)):
             return self._add_model(operation, in_input_order(operation, arguments[0]))
         outputs = operation.compute_output_spec(*arguments, **options)
         return self._record(Step(operation, arguments, options, _fresh_tensors(outputs)))
@@ -201,7 +201,7 @@ def in_input_order(model: keras.Model, values: Any) -> list[Any]:
     return flat
 
 
-def _can_unfold(model: Any) -> bool:
+def can_unfold(model: Any) -> bool:
     """A subclass that overrides one of these methods may compute anything, whatever it lists."""
     if not isinstance(model, keras.Model):
         return False

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ from crn_keras._internals import logits_behind
 from crn_keras.certification import forward
 from crn_keras.certification.radius_rule import RadiusRule
 from crn_keras.export.model_inputs import ModelInputs
+from crn_keras.export.plain_convolutions import with_plain_convolutions
 from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
 
@@ -36,6 +37,7 @@ class Signature:
         is_run = isinstance(model, Predictor)
         self.encoder = model.encoder if is_run else ModelInputs(model)
         self.classifier = model.classifier if is_run else model
+        self.served = with_plain_convolutions(self.classifier)
         self.sharpness = model.sharpness if is_run else 1.0
         self.fields = self.encoder.fields()
         self.specs = {
@@ -82,8 +84,8 @@ class Signature:
         }
         features = self.features(values)
         # A server's GPU would multiply in TF32, which the radius does not allow for.
-        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext(), _without_xla():
-            scores, labels = forward.decide(self.classifier, self.is_squashed, features)
+        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext():
+            scores, labels = forward.decide(self.served, self.is_squashed, features)
         valid = functools.reduce(tf.logical_and, map(_finite_rows, [*features, scores]))
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
         scores = tf.where(valid[:, None], scores, 0.0)
@@ -98,17 +100,6 @@ class Signature:
             # The tied scores of an invalid row give it radius 0.
             outputs["radius"] = self.rule.float32_radii(features, scores)
         return outputs
-
-
-@contextlib.contextmanager
-def _without_xla() -> Iterator[None]:
-    """Trace through `tf.function`s. Keras asks for XLA in grouped convolutions, which need none."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
 
 
 def _finite_rows(values: Tensor) -> Tensor:

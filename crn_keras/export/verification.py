@@ -48,11 +48,6 @@ def _refuse_unservable_ops(graph: tf.compat.v1.GraphDef) -> None:
     for node in nodes:
         if node.op in _PYTHON_OPS:
             raise ExportError(f"The model calls Python ('{node.name}'), which a server cannot.")
-        if node.op in ("Conv2D", "Conv3D") and node.attr["data_format"].s.startswith(b"NC"):
-            raise ExportError(
-                f"The model convolves with channels first ('{node.name}'), which only some "
-                "servers' processors can."
-            )
         if node.op.startswith("Xla") or (
             "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
         ):

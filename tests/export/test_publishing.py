@@ -87,8 +87,7 @@ class InPython(layers.Layer):
 
 class InXla(layers.Layer):
     def call(self, inputs):
-        spec = tf.TensorSpec((None, 16))
-        return tf.function(tf.abs, jit_compile=True).get_concrete_function(spec)(inputs)
+        return tf.function(tf.abs, jit_compile=True)(inputs)
 
 
 class Drifting(layers.Layer):
@@ -232,7 +231,26 @@ def test_a_served_label_is_that_of_predict_whatever_the_input_casts(dtype, tmp_p
         np.testing.assert_array_equal(moved["class_id"], served["class_id"])
 
 
-def test_a_convolution_that_not_every_server_can_run_is_refused(tmp_path):
-    stack = [layers.Conv1D(2, 3, data_format="channels_first"), layers.Flatten(), SVMHead(3)]
-    with pytest.raises(ExportError, match="channels first"):
-        to_serving(keras.Sequential([keras.Input((4, 4)), *stack]), tmp_path)
+def in_groups(shape, convolution):
+    inner = keras.Sequential([keras.Input(shape), convolution])
+    return keras.Sequential([layers.Reshape(shape), inner])
+
+
+@needs_c_loader
+def test_grouped_and_channels_first_convolutions_need_neither_xla_nor_onednn(tmp_path, monkeypatch):
+    options = {"groups": 2, "activation": "relu", "bias_initializer": "random_normal"}
+    first = {"data_format": "channels_first", "padding": "same"}
+    body = keras.Sequential(
+        [
+            in_groups((8, 2), layers.Conv1D(2, 2, padding="causal", dilation_rate=2, **options)),
+            in_groups((4, 2, 2), layers.Conv2D(4, 2, use_bias=False, **first)),
+            in_groups((2, 2, 2, 2), layers.Conv3D(4, 2, **options)),
+        ]
+    )
+    model = CRN(3, body=body)
+    model.build(X.shape)
+    version = to_serving(model, tmp_path)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    served = run_in_c_loader(version, {"features": X})
+    np.testing.assert_allclose(served["scores"], model(X), atol=1e-5)
+    np.testing.assert_allclose(served["radius"], certify(model, X).radius, atol=1e-3)
