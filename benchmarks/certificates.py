@@ -14,7 +14,7 @@ from crn_keras.certification import lipschitz_bound
 from crn_keras.export import to_serving
 from crn_keras.export.loaded_version import LoadedVersion
 
-ROWS, REPEATS = 10_000, 5
+ROWS, REPEATS = 10_000, 7
 
 
 def exact_radii(model, x):

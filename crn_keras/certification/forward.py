@@ -18,7 +18,7 @@ from crn_keras.numerics.precision import FLOAT32, HALF_TYPES, PRECISIONS
 
 _VALUES_A_BATCH, _MOST_ROWS = 2**21, 4096
 # A convolution makes far more of each value than a dense layer does.
-_IMAGE_VALUES_A_BATCH = 2**18
+_IMAGE_VALUES_A_BATCH = 2**17
 _ROWS_COMPARED = 4
 # A softmax's or a sigmoid's output is taken to be within this many roundoffs of the exact one.
 _SQUASHING_ROUNDINGS = 16
