@@ -22,10 +22,13 @@ class Cast:
 
     Attributes:
         floats_only: A policy leaves integers as they are; an `Input` converts them too.
+        is_outermost: Whether this is the outermost model's `Input`, which gets the user's values.
     """
 
+    name: str
     dtype: str
     floats_only: bool = False
+    is_outermost: bool = False
 
 
 class Step(NamedTuple):
@@ -67,9 +70,10 @@ class Graph:
         shapes = shapes or [tensor.shape[1:] for tensor in tree.flatten(declared_inputs(model))]
         self.inputs = [KerasTensor((None, *shape)) for shape in shapes]
         self._makers: dict[int, Step] = {}
+        self._outermost = id(model)
         self.steps: list[Step] = []
         # `predict` converts arrays of floats before the model sees them.
-        cast = Cast(keras.config.floatx())
+        cast = Cast(model.name, keras.config.floatx())
         outputs = self._add_model(model, [self._add_cast(cast, tensor) for tensor in self.inputs])
         if len(tree.flatten(outputs)) != 1:
             raise UnknownBoundError(f"Expected model '{model.name}' to have one output.")
@@ -121,12 +125,12 @@ class Graph:
     def _add_model(self, model: keras.Model, tensors: list[KerasTensor]) -> Any:
         is_functional = isinstance(model, keras.Function)
         if model.autocast and not is_functional:
-            tensors = [self._add_cast(Cast(model.compute_dtype, True), each) for each in tensors]
-        if not _has_stages(model):
-            tensors = [
-                self._add_cast(Cast(declared.dtype), tensor, _in_rank_of(declared, tensor))
-                for declared, tensor in zip(model.inputs, tensors, strict=True)
-            ]
+            policy = Cast(model.name, model.compute_dtype, floats_only=True)
+            tensors = [self._add_cast(policy, tensor) for tensor in tensors]
+        for place, declared in enumerate(() if _has_stages(model) else model.inputs):
+            cast = Cast(declared.name, declared.dtype, is_outermost=id(model) == self._outermost)
+            shape = _in_rank_of(declared, tensors[place])
+            tensors[place] = self._add_cast(cast, tensors[place], shape)
         if is_functional:
             return self._add_functional(model, tensors)
         layers = model.stages if _has_stages(model) else model.layers

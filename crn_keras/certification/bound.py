@@ -147,13 +147,15 @@ class Bound:
         return replace(self, offset=float(offset)).through(1.0, roundings=1)
 
     def cast(self, dtype: str) -> "Bound":
-        """Return the bound behind a conversion. Values are taken to be in an integer's range."""
+        """Return the bound behind a conversion to a float type."""
         if dtype == self.dtype and dtype not in HALF_TYPES:
             return self
-        if dtype in PRECISIONS:
-            return replace(replace(self, dtype=dtype).through(1.0, roundings=1), centre=self.centre)
-        if "int" not in dtype or self.centre is None:
+        if dtype not in PRECISIONS:
             raise UnknownBoundError(f"a conversion to {dtype}")
+        return replace(replace(self, dtype=dtype).through(1.0, roundings=1), centre=self.centre)
+
+    def truncated(self, dtype: str) -> "Bound":
+        """Return the bound behind a conversion to an integer type whose range holds the values."""
         return replace(self, dtype=dtype, error=self.error + _flat(math.sqrt(self.count)))
 
     def _mapped(self, slope: float, at_zero: float, error: np.ndarray | float = 0.0) -> "Bound":

@@ -76,12 +76,10 @@ def _after(step: Step, bounds: dict[int, Bound]) -> Any:
         autocasts = getattr(operation, "autocast", False) and x.is_float
         return x.cast(operation.compute_dtype) if autocasts else x
 
-    if isinstance(operation, Cast):
-        x = bound_for(step.arguments[0])
-        return x if operation.floats_only and not x.is_float else x.cast(operation.dtype)
     if step.options.get("training"):
         raise unknown(operation, "`training=True` at every call")
-    if type(operation) not in RULES:
+    rule = _cast if isinstance(operation, Cast) else RULES.get(type(operation))
+    if rule is None:
         raise unknown(operation)
     options = {
         name: value
@@ -92,7 +90,7 @@ def _after(step: Step, bounds: dict[int, Bound]) -> Any:
         if "mask" in options:
             raise UnknownBoundError("a mask")
         arguments, options = tree.map_structure(bound_for, (step.arguments, options))
-        result = RULES[type(operation)](operation, *arguments, **options)
+        result = rule(operation, *arguments, **options)
     except UnknownBoundError as error:
         raise unknown(operation, str(error)) from None
     if not all(isinstance(part, Bound) for part in tree.flatten(result)):
@@ -103,7 +101,16 @@ def _after(step: Step, bounds: dict[int, Bound]) -> Any:
     return result
 
 
-def unknown(operation: keras.Operation, detail: str = "") -> UnknownBoundError:
+def _cast(cast: Cast, x: Bound) -> Bound:
+    if cast.floats_only and not x.is_float:
+        return x
+    # An integer wraps beyond its range, and only the user's own values can be checked against that.
+    return (
+        x.truncated(cast.dtype) if cast.is_outermost and "int" in cast.dtype else x.cast(cast.dtype)
+    )
+
+
+def unknown(operation: keras.Operation | Cast, detail: str = "") -> UnknownBoundError:
     hint = "" if detail else " `crn_keras.certification.register_bound` adds a rule."
     return UnknownBoundError(
         f"No Lipschitz bound is known for layer '{operation.name}' ({type(operation).__name__})"

@@ -145,6 +145,9 @@ REFUSED = {
     ),
     "different rows": lambda x: layers.Concatenate(axis=0)([x, x]),
     "softmax": lambda x: layers.Dense(4, "softmax")(x),
+    "bytes.*uint8": lambda x: keras.Sequential(
+        [keras.Input((6,), dtype="uint8", name="bytes"), layers.Rescaling(1.0)]
+    )(x),
     "int32": lambda x: keras.ops.cast(keras.ops.cast(layers.Dense(4)(x), "int32"), "float32"),
 }
 

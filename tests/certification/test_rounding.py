@@ -39,7 +39,7 @@ def test_it_covers_a_sum_that_rounds_the_same_way_at_every_step():
 def test_weights_set_to_make_rounding_flip_the_label(hidden):
     """The two rows nearly coincide, but each small term is lost in one and doubled in the other."""
     terms, width = 4096, 1 if hidden == "none" else 64
-    x = np.stack([lopsided(terms, 0.98), lopsided(terms, 1.02)] * 32)
+    x = np.stack([lopsided(terms, 0.98), lopsided(terms, 1.02)] * 16)
     kernel = np.tile(lopsided(terms, 1.0)[:, None], width) / np.float32(np.sqrt(width))
     stack, weights = {
         "none": ([], []),
@@ -54,7 +54,7 @@ def test_weights_set_to_make_rounding_flip_the_label(hidden):
         [*weights, np.full((width, 1), width**-0.5) if stack else kernel, np.zeros(1)]
     )
     # Only just past the lower score, so that the higher one leads by all the rounding.
-    model.layers[-1].bias.assign(-model.predict(x, 64, verbose=0)[0] * (1 + 2.0**-22))
+    model.layers[-1].bias.assign(-as_array(model(x))[0] * (1 + 2.0**-22))
     labels, radii, _ = certify(model, x)
     assert labels[:2].tolist() == [0, 1]
     assert not radii.any()
