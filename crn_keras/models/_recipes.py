@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from crn_keras import losses
+from crn_keras import _arguments, losses
+from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.optimizers import TangentAdam
 
 _DEFAULT = {
@@ -44,6 +45,62 @@ SVM_OBJECTIVES: dict[str, dict[str, Any]] = {
 }
 OBJECTIVES = ("radius", *SVM_OBJECTIVES, "hard_margin", "softmax")
 METHODS = ("tangent_adam", "sgd")
+_HIDDEN_UNITS, _RADIUS_SHARE = (512, 256), 0.2
+
+
+def chosen(recipe: str, name: str, value: Any) -> Any:
+    return RECIPES[recipe][name] if value is None else value
+
+
+def body_options(
+    recipe: str, body: Any, hidden_units: Any, activation: Any, contractive: Any, scale_inputs: Any
+) -> tuple:
+    """Return the last four arguments, checked and filled in. Beside a `body` all are None."""
+    if body is None:
+        widths = _HIDDEN_UNITS if hidden_units is None else hidden_units
+        return (
+            tuple(_arguments.integer("hidden_units", width) for width in widths),
+            _arguments.one_of("activation", chosen(recipe, "activation", activation), ACTIVATIONS),
+            chosen(recipe, "contractive", contractive),
+            chosen(recipe, "scale_inputs", scale_inputs),
+        )
+    ends = (getattr(body, name, None) or () for name in ("inputs", "outputs"))
+    if not isinstance(body, keras.Model) or max(map(len, ends)) > 1:
+        raise ValueError(
+            f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
+            "For several inputs, end a functional model in an `SVMHead`."
+        )
+    _arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
+    _arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
+    return None, None, None, None
+
+
+def loss_options(
+    recipe: str, objective: Any, C: Any, radius: Any, share: Any, softness: Any, saturation: Any
+) -> tuple:
+    """Return the arguments after `recipe`, checked and filled in where the objective has them."""
+    objective = _arguments.one_of("objective", chosen(recipe, "objective", objective), OBJECTIVES)
+    reason = f"objective={objective!r}"
+    _arguments.unused("C", C, objective not in SVM_OBJECTIVES, reason)
+    _arguments.unused("radius_share", share, radius is not None, "`radius`")
+    if objective in SVM_OBJECTIVES:
+        C = _arguments.positive("C", chosen(recipe, "C", C))
+    if objective == "radius":
+        softness = _arguments.positive("softness", chosen(recipe, "softness", softness))
+    else:
+        _arguments.all_unused(reason, radius=radius, radius_share=share)
+        _arguments.all_unused(reason, softness=softness, saturation=saturation)
+    radius = None if radius is None else _arguments.positive("radius", radius)
+    share = _arguments.positive("radius_share", _RADIUS_SHARE if share is None else share)
+    return objective, C, radius, share, softness, saturation
+
+
+def optimizer_options(recipe: str, method: Any, learning_rate: Any, refresh_every: Any) -> tuple:
+    """Return the arguments after `recipe`, checked and filled in where the method has them."""
+    method = _arguments.one_of("method", chosen(recipe, "method", method), METHODS)
+    rate = _arguments.positive("learning_rate", chosen(recipe, "learning_rate", learning_rate))
+    _arguments.unused("refresh_every", refresh_every, method == "sgd", "method='sgd'")
+    return method, rate, None if method == "sgd" else chosen(recipe, "refresh_every", refresh_every)
 
 
 def make_loss(objective: str, radius: float | None, **radius_options: Any) -> keras.losses.Loss:

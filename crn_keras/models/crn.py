@@ -11,17 +11,16 @@ from keras import ops
 from crn_keras import _arguments
 from crn_keras._backend import Tensor, serializable
 from crn_keras._distribution import measure_batch, strategy_scope
-from crn_keras._internals import moving_averages
 from crn_keras._sources import is_same_layout
 from crn_keras.callbacks import SVDProjection, checked_schedule
 from crn_keras.certification.rescaling import scale_to_unit_margin
-from crn_keras.constraints import contractive_kernels, pauses_of, restore_contraction
+from crn_keras.constraints import contractive_kernels
 from crn_keras.graph import UnknownBoundError
 from crn_keras.layers import SVMHead
-from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.models import _batches, _recipes
 from crn_keras.models._classifier import Classifier
 from crn_keras.models._multi_worker import MultiWorkerFit
+from crn_keras.models._projecting import ProjectsBetweenSteps
 from crn_keras.models._reading import check_row_shape
 from crn_keras.models._survey import Survey
 from crn_keras.models._training_data import training_data
@@ -29,11 +28,9 @@ from crn_keras.models.bodies import dense_body, input_scaling_of
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentAdam
 
-_HIDDEN_UNITS = (512, 256)
-
 
 @serializable
-class CRN(MultiWorkerFit, Classifier):
+class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     """A contractive body under a linear SVM, compiled and projecting by default.
 
     The first `fit` centres and scales the inputs and, if `radius` is None, chooses the target
@@ -93,8 +90,6 @@ class CRN(MultiWorkerFit, Classifier):
 
     body: Any
     projection: Any
-    hidden_units: Any
-    activation: Any
     _new_emphasis: Any = None
     steps_per_execution: int
 
@@ -123,64 +118,23 @@ class CRN(MultiWorkerFit, Classifier):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        defaults = _recipes.RECIPES[_arguments.one_of("recipe", recipe, _recipes.RECIPES)]
-
-        def chosen(name: str, value: Any) -> Any:
-            return defaults[name] if value is None else value
-
         self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
-        self.hidden_units = self.activation = self.contractive = self.scale_inputs = None
-        if body is None:
-            widths = _HIDDEN_UNITS if hidden_units is None else hidden_units
-            self.hidden_units = tuple(_arguments.integer("hidden_units", n) for n in widths)
-            self.activation = _arguments.one_of(
-                "activation", chosen("activation", activation), ACTIVATIONS
-            )
-            self.contractive = chosen("contractive", contractive)
-            self.scale_inputs = chosen("scale_inputs", scale_inputs)
-        elif not isinstance(body, keras.Model) or any(
-            len(getattr(body, ends, None) or ()) > 1 for ends in ("inputs", "outputs")
-        ):
-            raise ValueError(
-                f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
-                "For several inputs, end a functional model in an `SVMHead`."
-            )
-        if body is not None:
-            _arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
-            _arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
-        self.radius = None if radius is None else _arguments.positive("radius", radius)
-        self.radius_share = _arguments.positive(
-            "radius_share", 0.2 if radius_share is None else radius_share
-        )
-        _arguments.unused("radius_share", radius_share, radius is not None, "`radius`")
-        self.recipe = recipe
-        self.objective = _arguments.one_of(
-            "objective", chosen("objective", objective), _recipes.OBJECTIVES
-        )
-        self.method = _arguments.one_of("method", chosen("method", method), _recipes.METHODS)
-        self.learning_rate = _arguments.positive(
-            "learning_rate", chosen("learning_rate", learning_rate)
-        )
+        self.recipe = _arguments.one_of("recipe", recipe, _recipes.RECIPES)
         self.seed = _arguments.seed(seed)
         self.jitter = jitter and _arguments.positive("jitter", jitter, most=1)
-        self.saturation = saturation
-        self.softness = self.refresh_every = self.C = self.projection = None
-        if self.objective == "radius":
-            self.softness = _arguments.positive("softness", chosen("softness", softness))
-        if self.method == "tangent_adam":
-            self.refresh_every = chosen("refresh_every", refresh_every)
-        _arguments.unused("refresh_every", refresh_every, self.method == "sgd", "method='sgd'")
-        if self.objective in _recipes.SVM_OBJECTIVES:
-            self.C = _arguments.positive("C", chosen("C", C))
+        self.hidden_units, self.activation, self.contractive, self.scale_inputs = (
+            _recipes.body_options(recipe, body, hidden_units, activation, contractive, scale_inputs)
+        )
+        self.objective, self.C, self.radius, self.radius_share, self.softness, self.saturation = (
+            _recipes.loss_options(recipe, objective, C, radius, radius_share, softness, saturation)
+        )
+        self.method, self.learning_rate, self.refresh_every = _recipes.optimizer_options(
+            recipe, method, learning_rate, refresh_every
+        )
+        self.projection = None
         if self.contractive is not False:
-            self.projection = checked_schedule(chosen("projection", projection))
-        objective = f"objective={self.objective!r}"
-        _arguments.unused("C", C, self.C is None, objective)
-        if self.objective != "radius":
-            _arguments.all_unused(objective, radius=radius, radius_share=radius_share)
-            _arguments.all_unused(objective, softness=softness, saturation=saturation)
+            self.projection = checked_schedule(_recipes.chosen(recipe, "projection", projection))
         _arguments.unused("projection", projection, self.projection is None, "contractive=False")
-
         # Rounding raw inputs to half precision would come before their centring.
         self.autocast = False
         self.body = body
@@ -307,7 +261,7 @@ class CRN(MultiWorkerFit, Classifier):
         except KeyboardInterrupt:
             if keras.backend.backend() == "jax":
                 self.jax_state_sync()
-            self._restore_contraction()
+            self.restore_contraction()
             raise
         finally:
             self.steps_per_execution = compiled_steps
@@ -315,29 +269,6 @@ class CRN(MultiWorkerFit, Classifier):
             with contextlib.suppress(UnknownBoundError):
                 scale_to_unit_margin(self, *data.arrays[:2])
         return history
-
-    def train_step(self, *args: Any) -> Any:
-        """Take a step that leaves the projection to `fit`'s callback, or to `train_on_batch`."""
-        pauses = pauses_of(self)
-        try:
-            for pause in pauses:
-                pause.is_certain = True
-            return super().train_step(*args)
-        finally:
-            for pause in pauses:
-                pause.is_certain = False
-
-    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
-        logs = super().train_on_batch(*args, **kwargs)
-        self._restore_contraction()
-        return logs
-
-    def _restore_contraction(self) -> None:
-        for pause in pauses_of(self):
-            pause.reset_state()
-        kernels = [kernel for kernel in contractive_kernels(self) if kernel.trainable]
-        for variable in (*kernels, *moving_averages(self.optimizer, kernels)):
-            restore_contraction(variable)
 
     def _adapt(self, found: Survey) -> None:
         if not self.built:
