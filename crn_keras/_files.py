@@ -9,6 +9,9 @@ from pathlib import Path
 
 import platformdirs
 
+# How the name of a folder that is being filled starts.
+UNFINISHED = ".unfinished-"
+
 
 def cache_folder() -> Path:
     """Return the user's folder for features and scratch files."""
@@ -22,7 +25,7 @@ def cache_folder() -> Path:
 def staging_folder(parent: Path) -> Iterator[Path]:
     """Yield a hidden folder in `parent` to fill and rename. What is not renamed is removed."""
     # Not `tempfile`, whose folders only their owner can read.
-    folder = parent / f".unfinished-{uuid.uuid4().hex}"
+    folder = parent / f"{UNFINISHED}{uuid.uuid4().hex}"
     folder.mkdir(parents=True)
     try:
         yield folder

@@ -4,19 +4,22 @@ import errno
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
+import tensorflow as tf
 
 from crn_keras._files import flush_to_disk, staging_folder
 from crn_keras._internals import logits_behind, parse_saved_model
 from crn_keras.certification import forward
 from crn_keras.certification.regression import refuse_regression
+from crn_keras.data.encoders.base import FEATURES
 from crn_keras.export.extras import write_extras
 from crn_keras.export.loaded_version import SIGNATURE, version_numbers
 from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.other_backends import export_on_tensorflow
 from crn_keras.export.signature import Signature
-from crn_keras.export.verification import verify
+from crn_keras.export.verification import ExportError, verify
 
 
 def to_serving(
@@ -46,8 +49,12 @@ def to_serving(
         return export_on_tensorflow(model, folder, class_names)
     signature = Signature(model, class_names)
     with staging_folder(Path(folder)) as staging:
-        write_graph(staging, signature)
-        write_extras(staging, signature)
+        try:
+            write_graph(staging, signature)
+            write_extras(staging, signature)
+        except tf.errors.OpError as error:
+            cause = error.message.strip().splitlines()[0]
+            raise ExportError(f"Cannot write the export to '{folder}': {cause}") from error
         verify(staging, signature)
         flush_to_disk(staging)
         return _publish(staging)
@@ -66,12 +73,30 @@ def write_graph(folder: Path, signature: Signature) -> None:
     archive = keras.export.ExportArchive()
     archive.add_endpoint(SIGNATURE, lambda inputs: signature(inputs), [signature.specs])
     archive.write_out(str(folder), verbose=False)
-    if list(signature.specs) != list(signature.fields):
-        _rename_inputs(folder, dict(zip(signature.specs, signature.fields, strict=True)))
+    _name_inputs(folder, signature)
 
 
-def _rename_inputs(folder: Path, names: dict[str, str]) -> None:
+def write_scores(model: keras.Model, folder: Path) -> None:
+    """Write what `keras.Model.export` does: an endpoint `serve` that returns the model's scores."""
+    signature = Signature(model)
+    archive = keras.export.ExportArchive()
+    is_one = list(signature.fields) == [FEATURES]
+
+    def serve(inputs: Any) -> Any:
+        tensors = [inputs] if is_one else [inputs[name] for name in signature.specs]
+        features = signature.features(dict(zip(signature.fields, tensors, strict=True)))
+        return forward.call(signature.served, features)
+
+    archive.add_endpoint("serve", serve, [signature.specs[FEATURES] if is_one else signature.specs])
+    archive.write_out(str(folder), verbose=False)
+    _name_inputs(folder, signature)
+
+
+def _name_inputs(folder: Path, signature: Signature) -> None:
     """Give inputs the names of their columns. A server takes any name; tracing does not."""
+    if list(signature.specs) == list(signature.fields):
+        return
+    names = dict(zip(signature.specs, signature.fields, strict=True))
     path = folder / "saved_model.pb"
     saved = parse_saved_model(path.read_bytes())
     inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs

@@ -1,6 +1,7 @@
 """A classifier together with everything that stands between it and raw data."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -77,6 +78,17 @@ class Predictor(keras.Model):
             "A run's model is finished. To train on, fit `model.classifier` on "
             "`model.encoder.features(x)` and `model.class_ids(y)`."
         )
+
+    def export(self, filepath: Any, format: str = "tf_saved_model", **options: Any) -> None:
+        """Export raw inputs to scores, as Keras does. `to_serving` adds labels and radii."""
+        is_plain = format == "tf_saved_model" and set(options) <= {"verbose"}
+        if not (is_plain and keras.backend.backend() == "tensorflow"):
+            super().export(filepath, format, **options)
+            return
+        # Keras cannot tell the inputs, which are the encoder's. A late import, as it needs this.
+        from crn_keras.export.publishing import write_scores
+
+        write_scores(self, Path(filepath))
 
     def class_ids(self, labels: Any) -> np.ndarray:
         """Return the index of each label among the class names, or -1."""

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from crn_keras import __version__
-from crn_keras._files import new_file
+from crn_keras._files import UNFINISHED, new_file
 from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.numerics.placement import ALONE, Placement
 
@@ -50,7 +50,7 @@ class Backup:
         for pattern in ("fit-*.npz", "solve-*.npy"):
             for path in self.folder.glob(pattern):
                 path.unlink()
-        for path in self.folder.glob(".unfinished-*"):
+        for path in self.folder.glob(f"{UNFINISHED}*"):
             shutil.rmtree(path)
         with contextlib.suppress(OSError):
             self.folder.rmdir()

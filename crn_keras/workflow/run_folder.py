@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
+
 from crn_keras import __version__, register_classes, zoo
-from crn_keras._files import flush_to_disk, staging_folder
+from crn_keras._files import UNFINISHED, flush_to_disk, staging_folder
 from crn_keras.data.examples import Layout
 
 FORMAT_VERSION = 1
@@ -20,6 +22,7 @@ MODEL, METRICS, RECORD, REPORT, SERVING = (
     "report.html",
     "serving",
 )
+_INCOMING = ".incoming"
 
 
 class Run(NamedTuple):
@@ -31,19 +34,34 @@ class Run(NamedTuple):
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a place where a new run would destroy something, or cannot be written."""
-    _finish_replacing(folder.resolve())
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise ValueError(f"Cannot write the run '{folder}': '{nearest}' is not a writable folder.")
+    for place in (folder / SERVING, folder, resume_folder(folder)):
+        nearest = next(path for path in (place, *place.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise ValueError(
+                f"Cannot write '{place}' for the run: '{nearest}' is not a writable folder."
+            )
     if Path.cwd().is_relative_to(folder.resolve()):
         raise ValueError(
             f"A run needs a folder of its own; '{folder}' holds the working directory."
         )
-    if folder.exists() and any(folder.iterdir()):
-        if not (folder / RECORD).exists():
-            raise ValueError(f"'{folder}' is not empty, and is not a run. Choose another folder.")
+    if _is_run(folder):
         if not overwrite:
             raise ValueError(f"The run '{folder}' already exists. Pass --overwrite to replace it.")
+    elif folder.exists() and not all(map(_is_leftover, folder.iterdir())):
+        raise ValueError(f"'{folder}' is not empty, and is not a run. Choose another folder.")
+
+
+def _is_run(folder: Path) -> bool:
+    """Other tools write a `run.json` too."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        record = json.loads(_current(folder, RECORD).read_text(encoding="utf-8"))
+        return {"format_version", "crn_keras"} <= set(record)
+    return False
+
+
+def _is_leftover(path: Path) -> bool:
+    """Whether it is what a new disk, or a killed first run, leaves in a folder that was empty."""
+    return path.name == "lost+found" or path.name.startswith(UNFINISHED)
 
 
 def resume_folder(folder: Path) -> Path:
@@ -53,37 +71,69 @@ def resume_folder(folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def new_run(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder to fill; once it is full, it takes the place of `folder`."""
-    folder = folder.resolve()
-    # What a kill leaves there is cleared when the run is finished.
-    with staging_folder(resume_folder(folder)) as staging:
+def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
+    """Be the only process that trains into `folder`. The claim ends with the process."""
+    check_destination(folder, overwrite)
+    path = resume_folder(folder) / ".lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another command is training the run '{folder}'.") from None
+    with lock:
+        try:
+            _undo_swap(folder.resolve())
+            check_destination(folder, overwrite)
+            _move_in(folder)
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink(missing_ok=True)
+                path.parent.rmdir()
+
+
+@contextlib.contextmanager
+def new_run(folder: Path, overwrite: bool, export: Callable[[Path], object]) -> Iterator[Path]:
+    """Yield an empty folder to fill. Its files then take their places in the claimed `folder`.
+
+    A folder that exists stays where it is, since a server may be watching it or a disk mounted on
+    it. One rename to `.incoming` decides that the new files are the run's; see `_current`.
+
+    Args:
+        folder: The run folder.
+        overwrite: Whether a run may be there.
+        export: Adds a version to the model folder that it is given.
+    """
+    is_new = not folder.exists()
+    with staging_folder(resume_folder(folder) if is_new else folder) as staging:
         yield staging
         flush_to_disk(staging)
-        # Again, because training takes long enough for another run to have arrived.
+        # Again, because training takes long enough for something else to have arrived.
         check_destination(folder, overwrite)
-        if (folder / RECORD).exists():
-            folder.rename(_replaced(folder))
-        staging.replace(folder)
-        _finish_replacing(folder)
+        export((folder if _is_run(folder) else staging) / SERVING)
+        staging.rename(folder.resolve() if is_new else folder / _INCOMING)
+    _move_in(folder)
+    for killed in folder.glob(f"{UNFINISHED}*"):
+        shutil.rmtree(killed)
 
 
-def _replaced(folder: Path) -> Path:
-    return folder.parent / f".{folder.name}.replaced"
+def _current(folder: Path, name: str) -> Path:
+    """Return a file of the run. A replacement that was killed can have left it on its way in."""
+    incoming = folder / _INCOMING / name
+    return incoming if incoming.exists() else folder / name
 
 
-def _finish_replacing(folder: Path) -> None:
-    """Complete a replacement, or undo one that was killed between its two renames."""
-    old = _replaced(folder)
-    if not old.is_dir():
-        return
-    if not (folder / RECORD).exists():
-        old.replace(folder)
-        return
-    for child in old.iterdir():
-        if not (folder / child.name).exists():
-            child.rename(folder / child.name)
-    shutil.rmtree(old)
+def _move_in(folder: Path) -> None:
+    if (incoming := folder / _INCOMING).is_dir():
+        for path in list(incoming.iterdir()):
+            path.replace(folder / path.name)
+        incoming.rmdir()
+
+
+def _undo_swap(folder: Path) -> None:
+    """Bring back a run that 0.1.0 had moved aside when it was killed."""
+    if (aside := folder.with_name(f".{folder.name}.replaced")).is_dir() and not folder.exists():
+        aside.rename(folder)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -104,10 +154,10 @@ def read_layout(folder: Path) -> Layout:
     """Check that `folder` is a run that this release can read, and return its data's layout."""
     if is_trained_preset(folder):
         return Layout()
-    if not (folder / RECORD).is_file():
+    if not (path := _current(folder, RECORD)).is_file():
         raise ValueError(f"'{folder}' is not a run: it has no {RECORD}.")
-    with _damage_named(folder / RECORD):
-        record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+    with _damage_named(path):
+        record = json.loads(path.read_text(encoding="utf-8"))
         version = int(record["format_version"])
         if version <= FORMAT_VERSION:
             return Layout(**{**record["layout"], "columns": tuple(record["layout"]["columns"])})
@@ -121,7 +171,7 @@ def open_run(folder: str | os.PathLike) -> Run:
     if is_trained_preset(Path(folder)):
         return Run(zoo.load_trained(str(folder)), Layout())
     layout = read_layout(Path(folder))
-    return Run(load_model(Path(folder) / MODEL), layout)
+    return Run(load_model(_current(Path(folder), MODEL)), layout)
 
 
 def load_model(path: Path) -> Any:

@@ -1,6 +1,8 @@
 """The main job: labelled data in, a run folder out."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Callable
@@ -40,7 +42,7 @@ def train(
     strategy: Any = None,
     fit: Callable[..., Fitted] = fit_classifier,
 ) -> dict[str, Any]:
-    """Train, evaluate and export a model, and write the run folder `out` in one rename.
+    """Train, evaluate and export a model, and write the run folder `out` whole or not at all.
 
     Until then each finished epoch or layer is kept in `OUT.resume`, and the same call goes on from
     there.
@@ -51,7 +53,7 @@ def train(
         out: The run folder.
         label: A table's label column.
         settings: The model and its settings.
-        overwrite: Whether to replace a run at `out`.
+        overwrite: Whether to replace a run at `out`. Its exported versions and your files stay.
         verbose: Whether to show progress bars.
         strategy: A `tf.distribute` strategy. Every worker makes this call with the same data.
         fit: What trains the classifier; `tune` passes its search.
@@ -61,9 +63,20 @@ def train(
     """
     settings, out = settings or Settings(), Path(out)
     placement = KerasPlacement(strategy)
-    if not placement.worker:
-        run_folder.check_destination(out, overwrite)
-    splits = source if isinstance(source, Splits) else data.load(source, label)
+    with contextlib.nullcontext() if placement.worker else run_folder.claimed(out, overwrite):
+        splits = source if isinstance(source, Splits) else data.load(source, label)
+        fit = functools.partial(fit, verbose=verbose, strategy=strategy)
+        return _write_run(splits, out, settings, overwrite, placement, fit)
+
+
+def _write_run(
+    splits: Splits,
+    out: Path,
+    settings: Settings,
+    overwrite: bool,
+    placement: KerasPlacement,
+    fit: Callable[..., Fitted],
+) -> dict[str, Any]:
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
     training, test = training_and_test(splits, settings.seed)
 
@@ -85,9 +98,7 @@ def train(
     # Both before training, so that a bad test row does not cost the wait.
     features, test_features = encoder.stored_features(training.x), encoder.stored_features(test.x)
     backup = Backup(run_folder.resume_folder(out), (digest_of(features, ids), settings), placement)
-    fitted = fit(
-        features, ids, len(class_names), settings, verbose=verbose, backup=backup, strategy=strategy
-    )
+    fitted = fit(features, ids, len(class_names), settings, backup=backup)
     if placement.worker:
         return {}
     model = Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
@@ -100,9 +111,8 @@ def train(
         features, ids, test_features, model.class_ids(test.labels)
     )
     logger.info("Writing the model, its export and the report")
-    with run_folder.new_run(out, overwrite) as folder:
+    with run_folder.new_run(out, overwrite, lambda base: to_serving(model, base)) as folder:
         model.save(folder / run_folder.MODEL)
-        to_serving(model, folder / run_folder.SERVING)
         run_folder.write_json(folder / run_folder.METRICS, metrics)
         run_folder.write_record(
             folder,

@@ -13,7 +13,6 @@ from helpers import blobs
 from crn_keras import _files, data, workflow
 from crn_keras.cli import main
 from crn_keras.models import R2SVM, linear_svm
-from crn_keras.workflow import run_folder
 
 X, Y = blobs(31_000, 6, spread=1.0)
 
@@ -89,15 +88,3 @@ def test_a_full_disk_costs_no_finished_work(solves, tmp_path, monkeypatch):
     assert not solves
     assert isinstance(workflow.open_run(out).model.classifier, R2SVM)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
-
-
-@pytest.mark.parametrize("renames", [1, 2])
-def test_a_replacement_that_is_cut_short_leaves_a_whole_run(renames, tmp_path):
-    run, old = tmp_path / "run", tmp_path / ".run.replaced"
-    for folder in (old, run)[:renames]:
-        folder.mkdir()
-        (folder / run_folder.RECORD).write_text(folder.name)
-    (old / "notes.txt").write_text("mine")
-    run_folder.check_destination(run, overwrite=True)
-    assert (run / run_folder.RECORD).read_text() == (old, run)[renames - 1].name
-    assert (run / "notes.txt").read_text() == "mine" and not old.exists()
