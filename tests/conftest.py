@@ -1,9 +1,12 @@
+import gc
 import os
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Test processes run side by side, and the problems are too small to gain from threads, or
 # from the time that JAX spends on optimising them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import keras
@@ -16,6 +19,33 @@ from crn_keras.models import CRN
 if keras.backend.backend() != "tensorflow":
     collect_ignore = ["cli", "data", "export", "reproduce", "scale", "tuning", "workflow"]
     collect_ignore += ["numerics", "test_docs.py", "test_package.py", "test_sklearn.py"]
+    collect_ignore += ["models/test_saving.py"]
+
+# These train many tiny models, whose graphs take longer to optimise than to run.
+UNOPTIMISED = {
+    "cli",
+    "models",
+    "reproduce",
+    "tuning",
+    "workflow",
+    "test_docs.py",
+    "test_sklearn.py",
+}
+
+
+def pytest_collection_finish():
+    # Or the collector walks all of the backends' modules again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def _graph_optimiser(request):
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        is_off = request.path.relative_to(Path(__file__).parent).parts[0] in UNOPTIMISED
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_off})
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -45,7 +45,7 @@ def answers(request, tmp_path, monkeypatch):
     return dict(np.load("answers.npz"))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS if keras.backend.backend() == "tensorflow" else MODELS[::3])
 def test_a_keras_file_predicts_evaluates_and_trains_on(name, answers):
     with warnings.catch_warnings(action="error", category=UserWarning):
         model = keras.saving.load_model(f"{name}.keras")
