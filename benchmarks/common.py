@@ -95,7 +95,8 @@ def crn(*arguments):
     """Run a command; return its seconds and its peak memory in MiB."""
     with tempfile.TemporaryDirectory() as folder:
         # The peak is the process's own: `wait4` would report that of this larger parent.
-        code = "import sys, crn_keras.cli; status = crn_keras.cli.main(sys.argv[2:]); "
+        code = "import sys; sys.argv[0] = 'crn'; import crn_keras.cli; "
+        code += "status = crn_keras.cli.main(sys.argv[2:]); "
         code += "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(status)"
         command = [sys.executable, "-c", code, f"{folder}/status", *map(str, arguments)]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

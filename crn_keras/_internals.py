@@ -1,6 +1,7 @@
 """Every private name of Keras, keras-tuner and TensorFlow that is in use, each with its reason.
 
-`tests/test_internals.py` pins what each one does, and that no other module uses any.
+`tests/test_internals.py` pins what they do, and that no other module uses any. The last three are
+pinned by the tests of clusters, of workers and of exports.
 """
 
 from typing import TYPE_CHECKING, Any, TypeVar
