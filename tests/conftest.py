@@ -22,15 +22,7 @@ if keras.backend.backend() != "tensorflow":
     collect_ignore += ["models/test_saving.py"]
 
 # These train many tiny models, whose graphs take longer to optimise than to run.
-UNOPTIMISED = {
-    "cli",
-    "models",
-    "reproduce",
-    "tuning",
-    "workflow",
-    "test_docs.py",
-    "test_sklearn.py",
-}
+UNOPTIMISED = {"models", "reproduce", "tuning", "test_docs.py", "test_sklearn.py"}
 
 
 def pytest_collection_finish():
