@@ -40,7 +40,6 @@ class SVDProjection(keras.callbacks.Callback):
         self._steps_behind = 0
         self._averages_behind = False
         self._step = contextlib.ExitStack()
-        self._in_step = False
 
     @property
     def interval(self) -> float:
@@ -72,13 +71,13 @@ class SVDProjection(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._steps_behind += self._trained.steps_per_execution
-        self._averages_behind = self._in_step = True
+        self._averages_behind = True
         for pause in self._pauses:
             pause.was_asked = False
             self._step.enter_context(pause.flag.raised())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._end_step()
+        self._step.close()
         if self._steps_behind >= self.interval:
             self._project(self._kernels)
             self._steps_behind = 0
@@ -87,19 +86,15 @@ class SVDProjection(keras.callbacks.Callback):
         for pause in self._pauses:
             pause.listen()
 
-    def _end_step(self) -> None:
-        self._step.close()
-        self._in_step = False
-
     def _catch_up_between_steps(self) -> None:
         # A step reads the metrics too, after its constraints. One that finds no more data does not
         # get as far as those, and never ends.
-        if not (self._in_step and any(pause.was_asked for pause in self._pauses)):
+        if not any(pause.flag.is_raised and pause.was_asked for pause in self._pauses):
             self.catch_up()
 
     def catch_up(self) -> None:
         """Project whatever has been trained since its last projection."""
-        self._end_step()
+        self._step.close()
         if self._steps_behind:
             self._project(self._kernels)
             self._steps_behind = 0

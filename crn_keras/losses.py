@@ -111,7 +111,7 @@ class RadiusLoss(_GeometricLoss):
         radius: The target, in the units of the model's input. Layers other than `InputScaling` and
             `Rescaling` are taken to be contractive.
         model: The model whose last layer holds the `w`. Needed in a loop of your own, or if
-            the model has no layer of this package.
+            the model has no `SVMHead` or `ContractiveDense`.
         softness: Width of the hinge's corner, as a share of the radius.
         saturation: If given, a row's loss `l` becomes `saturation * log(1 + l / saturation)`.
             Rows far from being certified then pull less, which certifies more of the others and
@@ -174,7 +174,7 @@ class HardMarginLoss(_GeometricLoss):
 
     Args:
         model: The model whose last layer holds `w`. Needed in a loop of your own, or if
-            the model has no layer of this package.
+            the model has no `SVMHead` or `ContractiveDense`.
         softness: Width of the soft minimum, as a share of the batch's mean distance.
 
     Reference:
