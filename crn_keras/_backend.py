@@ -104,6 +104,16 @@ def cond(condition: Tensor, if_true: Callable, if_false: Callable) -> Any:
     return ops.cond(condition, if_true, if_false)
 
 
+def repeat_while(step: Callable[[Tensor], tuple[Tensor, Tensor]], value: Tensor) -> Tensor:
+    """Apply `goes_on, value = step(value)` until `goes_on` is false, and return the last value."""
+    goes_on: Tensor = True
+    if not is_concrete(value):
+        return ops.while_loop(lambda on, _: on, lambda _, now: step(now), (goes_on, value))[1]
+    while goes_on:
+        goes_on, value = step(value)
+    return value
+
+
 def is_on_cpu(tensor: Tensor) -> bool:
     return "cpu" in str(tensor.device).lower()
 
@@ -148,6 +158,16 @@ def full_float32() -> Iterator[None]:
         yield
 
 
+def graphs_may_use_tf32() -> bool:
+    """Whether `full_float32` may miss a compiled function.
+
+    TensorFlow looks at the setting when a graph runs, not when it is traced, and XLA keeps
+    whichever it was first compiled with.
+    """
+    tf = _tensorflow()
+    return bool(tf and tf.config.get_visible_devices("GPU"))
+
+
 def float64_allowed() -> contextlib.AbstractContextManager:
     """JAX turns float64 into float32 unless it is told not to."""
     if not _is_jax():
@@ -158,7 +178,7 @@ def float64_allowed() -> contextlib.AbstractContextManager:
 
 
 def wide_linalg() -> Any:
-    """Return `eigh` and `svd` that keep float64, which `keras.ops` does only on TensorFlow."""
+    """Return an `eigh` that keeps float64, which `keras.ops` does only on TensorFlow."""
     if keras.backend.backend() == "tensorflow":
         return ops
     return importlib.import_module("jax.numpy" if _is_jax() else "torch").linalg

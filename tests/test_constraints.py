@@ -1,3 +1,4 @@
+import re
 import sys
 
 import keras
@@ -7,6 +8,7 @@ import tensorflow as tf
 from helpers import as_array, blobs, largest_hidden_norm, spectral_norm, svd_clip
 
 from crn_keras.constraints import Contraction
+from crn_keras.numerics import clipping
 
 
 def with_spectrum(shape, values, seed=0):
@@ -41,6 +43,21 @@ def test_equals_a_float64_svd(name, route):
     projected = as_array(ROUTES[route](KERNELS[name]))
     np.testing.assert_allclose(projected, svd_clip(KERNELS[name]), atol=1e-5)
     assert spectral_norm(projected) <= 1 + 1e-5
+
+
+@pytest.mark.skipif("graph" not in ROUTES, reason="JAX and PyTorch have other eigensolvers")
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_equals_a_float64_svd_under_tensorflows_xla(has_gpu, monkeypatch):
+    monkeypatch.setattr(clipping, "graphs_may_use_tf32", lambda: has_gpu)
+    project = tf.function(Contraction(), autograph=False, jit_compile=True)
+    graph = str(project.get_concrete_function(KERNELS["wide spectrum"]).graph.as_graph_def())
+    solver_types = re.findall(r'op: "SelfAdjointEigV2".*?type: (\w+)', graph, re.DOTALL)
+    # A GPU has no TF32 for products in float64.
+    assert ("DT_FLOAT" in solver_types) != has_gpu
+    for top in (1.01, 30, 3e3, 1e6):
+        kernel = with_spectrum((60, 30), [top, top / 2, *np.linspace(0.5, min(top, 1.5), 28)])
+        np.testing.assert_allclose(project(kernel), svd_clip(kernel), atol=1e-5)
+        assert spectral_norm(project(kernel)) <= 1 + 1e-5
 
 
 @pytest.mark.parametrize("seed", range(8 if keras.backend.backend() == "jax" else 30))

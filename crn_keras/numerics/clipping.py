@@ -1,7 +1,5 @@
 """The nearest contraction to a matrix (An et al., 2015, equation 23)."""
 
-from functools import partial
-
 import scipy.linalg
 from keras import ops
 
@@ -11,28 +9,30 @@ from crn_keras._backend import (
     cond,
     float64_allowed,
     full_float32,
+    graphs_may_use_tf32,
     is_concrete,
     is_on_cpu,
+    repeat_while,
     require,
     transposed,
     wide_linalg,
 )
 
-# An eigenvalue of W'W is off by about eps * the largest one. Those near or above 1 decide the
-# result, so each precision serves up to this ratio of the largest to max(smallest, 1).
-_WIDEST_SPREAD = {"float32": 40.0, "float64": 1e9}
-# TensorFlow's eigensolver errs several times more, so in float32 it serves only up to this value.
-_NEARLY_CONTRACTIVE = 2.0
+# An eigenvalue of W'W is off by a share of the largest one, and those near or above 1 decide the
+# result. So each solver may shrink eigenvalues by at most this factor in one pass.
+_LAPACK_FLOAT32_REACH, _OTHER_FLOAT32_REACH, _FLOAT64_REACH = 40.0, 2.0, 1e9
+# XLA's Jacobi method stops at a millionth in any precision, and any graph may be handed to XLA.
+_TRACED_REACH = 4.0
 # Beyond this, an entry's square nears the end of float32's range.
-_LARGEST_GRAM_ENTRY = 1e12
+_LARGEST_FLOAT32_ENTRY = 1e12
 
 
 def clip_singular_values(matrix: Tensor) -> Tensor:
     """Return `U min(1, S) V'` for `matrix = U S V'`.
 
     This solves `min ||P - matrix||_F subject to ||P||_2 <= 1`. It diagonalises the smaller Gram
-    matrix, in float32 where the spectrum allows and else in float64, and takes an SVD only for
-    spectra too wide for both.
+    matrix: once in float32 where the spectrum allows, and else in float64, in as many passes as
+    the spectrum's width needs.
 
     Raises:
         ValueError: The matrix holds NaN or infinity.
@@ -40,16 +40,15 @@ def clip_singular_values(matrix: Tensor) -> Tensor:
     matrix = as_tensor(matrix)
     if matrix.shape[0] < matrix.shape[1]:
         return transposed(clip_singular_values(transposed(matrix)))
-    largest = ops.max(ops.abs(matrix))
     is_finite = ops.all(ops.isfinite(matrix))
-    # An SVD of NaN may never end.
+    # An eigensolver may never end on NaN.
     finite = cond(is_finite, lambda: matrix, lambda: ops.zeros_like(matrix))
     with full_float32(), float64_allowed():
-        clipped = cond(
-            largest < _LARGEST_GRAM_ENTRY,
-            partial(_clip_by_gram, finite, "float32"),
-            partial(_clip_by_svd, finite),
-        )
+        if graphs_may_use_tf32() and not is_concrete(matrix):
+            clipped = _clip_in_float64(finite)
+        else:
+            fits = ops.max(ops.abs(finite)) < _LARGEST_FLOAT32_ENTRY
+            clipped = cond(fits, lambda: _clip_in_float32(finite), lambda: _clip_in_float64(finite))
     return require(
         is_finite,
         "Expected a finite kernel, received one with NaN or infinity. "
@@ -58,41 +57,50 @@ def clip_singular_values(matrix: Tensor) -> Tensor:
     )
 
 
-def _clip_by_gram(matrix: Tensor, dtype: str) -> Tensor:
-    # Operators, because on JAX and PyTorch most of `keras.ops` narrows float64 to float32.
-    tall = ops.cast(matrix, dtype)
-    values, vectors = _eigh(transposed(tall) @ tall)
-    floored = ops.maximum(values, 1.0)
-
-    def shrink() -> Tensor:
-        gains = ops.cast(ops.rsqrt(floored), dtype)
-        # The basis is orthogonal only to rounding. Subtracting the excess keeps that error off
-        # the directions that stay, but cancels badly where most of the matrix goes.
-        clipped = cond(
-            floored[-1] < 4.0,
-            lambda: tall - tall @ _from_spectrum(vectors, 1.0 - gains),
-            lambda: tall @ _from_spectrum(vectors, gains),
-        )
-        return ops.cast(clipped, matrix.dtype)
-
-    if dtype == "float32":
-        more_precisely = partial(_clip_by_gram, matrix, "float64")
+def _clip_in_float32(matrix: Tensor) -> Tensor:
+    tall = ops.cast(matrix, "float32")
+    values, vectors = _gram_spectrum(tall)
+    if _uses_lapack(vectors):
+        is_accurate = values[-1] <= _LAPACK_FLOAT32_REACH * _at_least(values[0], 1.0)
     else:
-        more_precisely = partial(_clip_by_svd, matrix)
-    if dtype == "float32" and not _uses_lapack(vectors):
-        accurate = floored[-1] <= _NEARLY_CONTRACTIVE
-    else:
-        accurate = floored[-1] <= _WIDEST_SPREAD[dtype] * floored[0]
-    return cond(accurate, shrink, more_precisely)
+        is_accurate = values[-1] <= _OTHER_FLOAT32_REACH
+    return cond(
+        is_accurate,
+        lambda: ops.cast(_shrunk(tall, values, vectors, 1.0), matrix.dtype),
+        lambda: _clip_in_float64(matrix),
+    )
 
 
-def _from_spectrum(vectors: Tensor, values: Tensor) -> Tensor:
-    return (vectors * values) @ transposed(vectors)
+def _clip_in_float64(matrix: Tensor) -> Tensor:
+    """Lower the ceiling pass by pass. Each multiplies from the right, so errors stay relative."""
+    reach = _FLOAT64_REACH if is_concrete(matrix) else _TRACED_REACH
+
+    def one_pass(tall: Tensor) -> tuple[Tensor, Tensor]:
+        values, vectors = _gram_spectrum(tall)
+        ceiling = _at_least(values[-1] / reach, 1.0)
+        return ceiling > 1.0, _shrunk(tall, values, vectors, ceiling)
+
+    return ops.cast(repeat_while(one_pass, ops.cast(matrix, "float64")), matrix.dtype)
 
 
-def _clip_by_svd(matrix: Tensor) -> Tensor:
-    left, values, right = wide_linalg().svd(ops.cast(matrix, "float64"), full_matrices=False)
-    return ops.cast((left * ops.cast(ops.minimum(values, 1.0), "float64")) @ right, matrix.dtype)
+# From here on operators, because on JAX and PyTorch most of `keras.ops` narrows float64.
+
+
+def _shrunk(tall: Tensor, values: Tensor, vectors: Tensor, ceiling: Tensor) -> Tensor:
+    """Return `tall` with the eigenvalues of its Gram matrix lowered to `ceiling`."""
+    gains = _at_least(values / ceiling, 1.0) ** -0.5
+    # The basis is orthogonal only to rounding. Subtracting the excess keeps that error off the
+    # directions that stay, but cancels badly where most of the matrix goes.
+    return cond(
+        gains[-1] > 0.5,
+        lambda: tall - tall @ ((vectors * (1.0 - gains)) @ transposed(vectors)),
+        lambda: tall @ ((vectors * gains) @ transposed(vectors)),
+    )
+
+
+def _at_least(values: Tensor, floor: float) -> Tensor:
+    excess = values - floor
+    return floor + (excess + abs(excess)) / 2
 
 
 def _uses_lapack(gram: Tensor) -> bool:
@@ -100,7 +108,9 @@ def _uses_lapack(gram: Tensor) -> bool:
     return gram.shape[0] > 640 and is_concrete(gram) and is_on_cpu(gram)
 
 
-def _eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
+def _gram_spectrum(tall: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues of `tall' tall`, ascending, and its eigenvectors."""
+    gram = transposed(tall) @ tall
     if not _uses_lapack(gram):
         return wide_linalg().eigh(gram)
     values, vectors = scipy.linalg.eigh(
