@@ -44,6 +44,8 @@ def start_tensorflow(*, join_cluster: bool = False) -> Any:
         logging.getLogger(__name__).info("Waiting for the other workers in TF_CONFIG")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Or the first process takes all of a GPU's memory, and a search's workers find none.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     sys.stderr.flush()
     saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 2)
