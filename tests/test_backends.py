@@ -12,6 +12,7 @@ from keras.ops import convert_to_numpy
 import crn_keras
 from crn_keras import callbacks, layers, losses, metrics
 from crn_keras._backend import full_float32
+from crn_keras.certification import forward
 from crn_keras._distribution import KerasDevice
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
@@ -118,6 +119,16 @@ def test_tf32_is_off_wherever_a_certified_label_is_computed(trained_crn, monkeyp
         assert not tf32_is_allowed()
     if keras.backend.backend() == "torch":
         sys.modules["torch"].set_float32_matmul_precision("highest")
+
+
+def test_a_predict_that_xla_may_have_compiled_in_tf32_is_not_used(monkeypatch):
+    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)])
+    model.compile(jit_compile=True)
+    monkeypatch.setattr(forward, "graphs_may_use_tf32", lambda: True)
+    monkeypatch.setattr(forward, "predict", lambda *_: pytest.fail("It was used."))
+    rows = np.tile(X, (20, 1))
+    expected = rows.astype(float) @ model.get_weights()[0]
+    assert (crn_keras.certify(model, rows).label == expected.argmax(axis=1)).all()
 
 
 def test_the_solver_gives_the_same_answer_on_a_device():

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor, full_float32
+from crn_keras._backend import Tensor, full_float32, graphs_may_use_tf32
 from crn_keras._distribution import strategy_of
 from crn_keras._internals import logits_behind
 from crn_keras._sources import as_array, is_batched, numpy_batches
@@ -130,6 +130,8 @@ class Decider:
         has_constants = any(type(p) is keras.layers.Normalization for p in all_layers(self.model))
         # Under a strategy every replica would answer for the whole batch.
         if has_constants or strategy_of(self.model):
+            return False
+        if self.model.jit_compile and graphs_may_use_tf32():
             return False
         few = as_floats([rows[:_ROWS_COMPARED] for rows in inputs])
         with full_float32():
