@@ -12,9 +12,8 @@ from keras.ops import convert_to_numpy
 import crn_keras
 from crn_keras import callbacks, layers, losses, metrics
 from crn_keras._backend import full_float32
-from crn_keras.certification import forward
 from crn_keras._distribution import KerasDevice
-from crn_keras.certification import minimum_norm_attack
+from crn_keras.certification import forward, minimum_norm_attack
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
 from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.svm import Design, solve_svm

@@ -6,7 +6,7 @@ import keras
 
 from crn_keras import _arguments, losses
 from crn_keras.layers.contractive_dense import ACTIVATIONS
-from crn_keras.optimizers import TangentAdam
+from crn_keras.optimizers import TangentAdam, TangentMuon
 
 _DEFAULT = {
     "activation": "maxmin",
@@ -44,7 +44,7 @@ SVM_OBJECTIVES: dict[str, dict[str, Any]] = {
     "crammer_singer": {"multi_class": "crammer_singer"},
 }
 OBJECTIVES = ("radius", *SVM_OBJECTIVES, "hard_margin", "softmax")
-METHODS = ("tangent_adam", "sgd")
+METHODS = ("tangent_adam", "tangent_muon", "sgd")
 _HIDDEN_UNITS, _RADIUS_SHARE = (512, 256), 0.2
 
 
@@ -99,8 +99,9 @@ def optimizer_options(recipe: str, method: Any, learning_rate: Any, refresh_ever
     """Return the arguments after `recipe`, checked and filled in where the method has them."""
     method = _arguments.one_of("method", chosen(recipe, "method", method), METHODS)
     rate = _arguments.positive("learning_rate", chosen(recipe, "learning_rate", learning_rate))
-    _arguments.unused("refresh_every", refresh_every, method == "sgd", "method='sgd'")
-    return method, rate, None if method == "sgd" else chosen(recipe, "refresh_every", refresh_every)
+    refreshes = method == "tangent_adam"
+    _arguments.unused("refresh_every", refresh_every, not refreshes, f"method={method!r}")
+    return method, rate, chosen(recipe, "refresh_every", refresh_every) if refreshes else None
 
 
 def make_loss(objective: str, radius: float | None, **radius_options: Any) -> keras.losses.Loss:
@@ -118,6 +119,8 @@ def make_optimizer(
 ) -> keras.optimizers.Optimizer:
     if method == "sgd":
         return keras.optimizers.SGD(learning_rate, momentum=0.9)
+    if method == "tangent_muon":
+        return TangentMuon(learning_rate)
     return TangentAdam(learning_rate, refresh_every=refresh_every)
 
 
@@ -135,7 +138,7 @@ class StepDecay(keras.callbacks.Callback):
 
 
 class CosineDecay(keras.callbacks.Callback):
-    """Tells a `TangentAdam` how far the fit has come."""
+    """Tells a `TangentOptimizer` how far the fit has come."""
 
     def __init__(self, batches: int | None) -> None:
         super().__init__()

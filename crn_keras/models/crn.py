@@ -26,7 +26,7 @@ from crn_keras.models._survey import Survey
 from crn_keras.models._training_data import training_data
 from crn_keras.models.bodies import dense_body, input_scaling_of
 from crn_keras.numerics.neighbours import class_gap
-from crn_keras.optimizers import TangentAdam
+from crn_keras.optimizers import TangentOptimizer
 
 
 @serializable
@@ -59,11 +59,11 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             `"softmax"`.
         C: Weight of the mean slack, for the three hinge objectives.
         contractive: Whether the hidden layers are constrained.
-        projection: When to project; see `SVDProjection`. With `"auto"`, `TangentAdam` needs it
-            only once an epoch.
+        projection: When to project; see `SVDProjection`. With `"auto"`, the tangent methods need
+            it only once an epoch.
         scale_inputs: Whether to centre and scale the inputs.
-        method: `"tangent_adam"`, with cosine decay over each `fit`, or `"sgd"`, with momentum 0.9
-            and a tenth of the rate after every 20 epochs.
+        method: `"tangent_adam"` or `"tangent_muon"`, with cosine decay over each `fit`, or `"sgd"`,
+            with momentum 0.9 and a tenth of the rate after every 20 epochs.
         learning_rate: The initial rate.
         refresh_every: For `TangentAdam`. A higher rate needs more frequent refreshes.
         seed: Fixes the initial weights and the order of rows. None draws it from the generator
@@ -333,7 +333,7 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     def _own_callbacks(self, given: list, batches: int | None) -> list[keras.callbacks.Callback]:
         own: list[keras.callbacks.Callback] = []
         tangent = isinstance(
-            getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentAdam
+            getattr(self.optimizer, "inner_optimizer", self.optimizer), TangentOptimizer
         )
         constrained = self.projection and contractive_kernels(self)
         if constrained and not any(isinstance(callback, SVDProjection) for callback in given):

@@ -4,6 +4,10 @@ from keras import ops
 
 from crn_keras._backend import Tensor
 
+# Muon's odd polynomial. It more than triples small singular values, and keeps all below 1.21.
+_STEEP_QUINTIC = (3.4445, -4.775, 2.0315)
+_QUINTIC_STEPS = 5
+
 
 def retract(matrix: Tensor) -> Tensor:
     """Take one Newton-Schulz step towards `W'W = I`.
@@ -31,6 +35,17 @@ def normal_part(matrix: Tensor, direction: Tensor) -> Tensor:
     product = ops.matmul(ops.transpose(matrix), direction)
     normal = ops.matmul(matrix, product + ops.transpose(product))
     return normal * (ops.sum(normal * direction) / (ops.sum(ops.square(normal)) + 1e-30))
+
+
+def flattened_spectrum(matrix: Tensor) -> Tensor:
+    """Return the matrix with its singular values near 1. The very small ones only grow."""
+    matrix = matrix * ops.rsqrt(ops.sum(ops.square(matrix)) + 1e-30)
+    linear, cubic, quintic = _STEEP_QUINTIC
+    for _ in range(_QUINTIC_STEPS):
+        gram = ops.matmul(ops.transpose(matrix), matrix)
+        higher = cubic * gram + quintic * ops.matmul(gram, gram)
+        matrix = linear * matrix + ops.matmul(matrix, higher)
+    return matrix
 
 
 def _column_squares(matrix: Tensor) -> Tensor:
