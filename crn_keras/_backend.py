@@ -177,6 +177,17 @@ def float64_allowed() -> contextlib.AbstractContextManager:
     return jax.enable_x64(True)
 
 
+def affine_in_float64(inputs: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """Return `inputs @ kernel + bias`, narrowed to the inputs' type only at the end."""
+    rows = ops.reshape(inputs, (-1, kernel.shape[0]))
+    with float64_allowed():
+        # Operators, because on JAX and PyTorch `keras.ops` would narrow.
+        sums = ops.cast(rows, "float64") @ ops.cast(kernel, "float64")
+        sums = sums if bias is None else sums + ops.cast(bias, "float64")
+        sums = ops.cast(sums, inputs.dtype)
+    return ops.reshape(sums, (*ops.shape(inputs)[:-1], kernel.shape[1]))
+
+
 def wide_linalg() -> Any:
     """Return an `eigh` that keeps float64, which `keras.ops` does only on TensorFlow."""
     if keras.backend.backend() == "tensorflow":
@@ -213,4 +224,5 @@ def gradient_of_sum(
         return values, extra, tape.gradient(values, inputs, weights, unconnected_gradients="zero")
     library = importlib.import_module("jax" if _is_jax() else "torch.func")
     values, pull_back, extra = library.vjp(function, inputs, has_aux=True)
-    return values, extra, pull_back(weights)[0]
+    with float64_allowed():
+        return values, extra, pull_back(weights)[0]

@@ -7,9 +7,30 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
-from keras import KerasTensor, tree
+from keras import KerasTensor, layers, tree
+
+from crn_keras.layers import Jitter
 
 Shape = tuple[int, ...]
+
+ACTIVE_ONLY_IN_TRAINING = (
+    Jitter,
+    layers.ActivityRegularization,
+    layers.AlphaDropout,
+    layers.Dropout,
+    layers.GaussianDropout,
+    layers.GaussianNoise,
+    layers.RandomBrightness,
+    layers.RandomContrast,
+    layers.RandomFlip,
+    layers.RandomRotation,
+    layers.RandomTranslation,
+    layers.RandomZoom,
+    layers.SpatialDropout1D,
+    layers.SpatialDropout2D,
+    layers.SpatialDropout3D,
+)
+_KEEP_VALUES = (layers.Flatten, layers.Reshape, *ACTIVE_ONLY_IN_TRAINING)
 
 
 class UnknownBoundError(ValueError):
@@ -94,11 +115,11 @@ class Graph:
         return needed[::-1]
 
     def first_steps(self, tensor: KerasTensor) -> list[Step]:
-        """Return the steps that get the values of `tensor`, at most cast and reshaped."""
+        """Return the steps that predict from the values of `tensor`, at most cast and reshaped."""
         same, found = {id(tensor)}, []
         for step in self.steps:
             if same.intersection(map(id, step.inputs)):
-                if type(step.operation) in (Cast, keras.layers.Flatten, keras.layers.Reshape):
+                if type(step.operation) in (Cast, *_KEEP_VALUES):
                     same.add(id(step.output))
                 else:
                     found.append(step)
@@ -133,8 +154,8 @@ class Graph:
             tensors[place] = self._add_cast(cast, tensors[place], shape)
         if is_functional:
             return self._add_functional(model, tensors)
-        layers = model.stages if _has_stages(model) else model.layers
-        return functools.reduce(lambda x, layer: self._add(layer, (x,), {}), layers, tensors[0])
+        parts = model.stages if _has_stages(model) else model.layers
+        return functools.reduce(lambda x, layer: self._add(layer, (x,), {}), parts, tensors[0])
 
     def _add_functional(self, model: keras.Model, tensors: list[KerasTensor]) -> Any:
         """Cloning is Keras's public way to visit every call, so this makes a hollow clone."""

@@ -34,6 +34,7 @@ class Product(NamedTuple):
         frobenius: The Euclidean norm of its entries.
         bias: The norm of the bias over all outputs.
         overlap: The most windows that one input is in.
+        precision: That of the sums, if it is not the tensor's.
     """
 
     terms: int
@@ -42,6 +43,7 @@ class Product(NamedTuple):
     frobenius: float
     bias: float = 0.0
     overlap: int = 1
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Bound:
 
     def multiplied(self, product: Product, slope: float | None = None) -> "Bound":
         """Return the bound behind a matrix product, or a convolution whose norm is `slope`."""
-        precision, terms = self.precision, product.terms
+        precision, terms = product.precision or self.precision, product.terms
         windows = math.sqrt(product.overlap) * self.size
         partial_sums = min(math.sqrt(SUMMATION_ORDERS) * product.spectral, product.frobenius)
         rounded = (terms * partial_sums + _ROUNDINGS_A_TERM * product.frobenius) * windows

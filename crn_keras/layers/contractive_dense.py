@@ -5,16 +5,29 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from keras import initializers, ops
 
 from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
+from crn_keras._backend import Tensor, affine_in_float64, serializable
 from crn_keras._watching import note_pass
 from crn_keras.constraints import Contraction, Pause, restore_contraction
 from crn_keras.layers.max_min import max_min
 from crn_keras.numerics.clipping import clip_singular_values
 
-ACTIVATIONS = {"relu": ops.relu, "maxmin": max_min, "linear": lambda inputs: inputs}
+
+def half_abs(inputs: Tensor) -> Tensor:
+    """Take the absolute value of every other unit. It is `max_min` in turned coordinates."""
+    folds = np.resize([-2.0, 0.0], inputs.shape[-1])
+    # At 0 this has slope 1, where `abs` has 0 and would stop a blank image's gradient.
+    return inputs + ops.relu(inputs * ops.convert_to_tensor(folds.tolist(), inputs.dtype))
+
+
+ACTIVATIONS = {
+    "relu": ops.relu,
+    "maxmin": max_min,
+    "half_abs": half_abs,
+    "linear": lambda inputs: inputs,
+}
 
 
 @serializable
@@ -29,9 +42,13 @@ class ContractiveDense(keras.layers.Layer):
 
     Args:
         units: Width of the output.
-        activation: `"relu"`, `"maxmin"` (see `MaxMin`), or `"linear"` or `None` for neither.
+        activation: `"relu"`; `"maxmin"` (see `MaxMin`) or the cheaper `"half_abs"`, the absolute
+            value of every other unit, which both preserve norms; or `"linear"` or `None`.
         use_bias: Whether to add a bias.
         kernel_initializer: Initializer of the kernel, before its projection.
+        sum_dtype: With `"float64"`, predictions take twice as long and round only once. The
+            allowance for float32 sums grows with width, depth and the inputs' norm, and would take
+            a fifth off the radii of a network for photographs. Training is as it was.
 
     Input shape:
         `(..., features)`.
@@ -57,13 +74,15 @@ class ContractiveDense(keras.layers.Layer):
         *,
         use_bias: bool = True,
         kernel_initializer: Any = "orthogonal",
+        sum_dtype: str = "float32",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.units = _arguments.integer("units", units)
         self.activation = _arguments.one_of("activation", activation or "linear", ACTIVATIONS)
         self.use_bias = use_bias
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.sum_dtype = _arguments.one_of("sum_dtype", sum_dtype, ("float32", "float64"))
         self.contraction = Contraction()
         self.pause = self.contraction.pause = Pause()
         self.autocast = False
@@ -87,16 +106,21 @@ class ContractiveDense(keras.layers.Layer):
     def _initial_kernel(self, shape: tuple, dtype: str) -> Tensor:
         kernel = self.kernel_initializer(shape, dtype)
         initializer = self.kernel_initializer
-        if isinstance(initializer, keras.initializers.Orthogonal) and abs(initializer.gain) <= 1:
+        is_orthonormal = isinstance(initializer, initializers.Orthogonal | initializers.Identity)
+        if is_orthonormal and abs(initializer.gain) <= 1:
             return kernel
         return clip_singular_values(kernel)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         note_pass(self)
         dtype = self.compute_dtype if training else self.variable_dtype
-        outputs = ops.matmul(ops.cast(inputs, dtype), ops.cast(self.kernel, dtype))
-        if self.bias is not None:
-            outputs = ops.add(outputs, ops.cast(self.bias, dtype))
+        inputs, kernel = ops.cast(inputs, dtype), ops.cast(self.kernel, dtype)
+        if self.sum_dtype == "float64" and not training:
+            outputs = affine_in_float64(inputs, kernel, self.bias)
+        else:
+            outputs = ops.matmul(inputs, kernel)
+            if self.bias is not None:
+                outputs = ops.add(outputs, ops.cast(self.bias, dtype))
         return ACTIVATIONS[self.activation](outputs)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
@@ -125,5 +149,6 @@ class ContractiveDense(keras.layers.Layer):
             "units": self.units,
             "activation": self.activation,
             "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "sum_dtype": self.sum_dtype,
+            "kernel_initializer": initializers.serialize(self.kernel_initializer),
         }

@@ -18,6 +18,8 @@ class Precision(NamedTuple):
 
 
 FLOAT32 = Precision(2.0**-24, 2.0**-126, 2.0**127)
+# For sums that are really made in float64, of values that come from float32 and return to it.
+WIDE_SUMS = FLOAT32._replace(roundoff=2.0**-53)
 PRECISIONS = {
     "float32": FLOAT32,
     # JAX and much of `keras.ops` compute it as float32.

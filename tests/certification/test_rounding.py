@@ -12,6 +12,7 @@ from crn_keras.certification.bound import SUMMATION_ORDERS
 from crn_keras.certification.fold import bound_of
 from crn_keras.certification.rules.activations import CURVES
 from crn_keras.graph import Graph
+from crn_keras.layers import ContractiveDense
 from crn_keras.models import CRN
 from crn_keras.numerics.precision import FLOAT32
 
@@ -58,6 +59,20 @@ def test_weights_set_to_make_rounding_flip_the_label(hidden):
     labels, radii, _ = certify(model, x)
     assert labels[:2].tolist() == [0, 1]
     assert not radii.any()
+
+
+def test_sums_in_float64_round_once_and_are_charged_for_no_more():
+    weights = lopsided(20_000, 0.99) / 2
+    layer = ContractiveDense(1, None, sum_dtype="float64")
+    model = keras.Sequential([keras.Input(weights.shape), layer])
+    model.set_weights([weights[:, None], np.zeros(1)])
+    # The two large terms cancel, and in float32 would take the small ones with them.
+    x = np.stack([weights, weights])
+    x[1, 0], x[1, -1] = 2.0**10, -(2.0**10) * weights[0] / weights[-1]
+    exact = x.astype(float) @ weights
+    for found in (model.predict_on_batch(x), as_array(model(x))):
+        np.testing.assert_allclose(found[:, 0], exact, rtol=1e-6)
+    assert abs(found[0, 0] - exact[0]) <= error_bound(model, x)[0] < 4 * FLOAT32.roundoff * exact[0]
 
 
 @pytest.mark.parametrize("shape", [(1, 999, 255), (3, 1000, 127), (33, 999, 255), (9, 2000, 999)])

@@ -13,7 +13,15 @@ from crn_keras.certification.fold import bound_of, centres_of
 from crn_keras.certification.rules import RULES
 from crn_keras.certification.rules.activations import CURVES
 from crn_keras.graph import Cast, Graph
-from crn_keras.layers import ContractiveDense, InputScaling, MaxMin, SVMHead
+from crn_keras.layers import (
+    ChannelShift,
+    ContractiveDense,
+    InputScaling,
+    Jitter,
+    MaxMin,
+    SpaceToDepth,
+    SVMHead,
+)
 
 # JAX compiles for every new shape, and the geometry is the same on all backends.
 SEEDS = range(2 if keras.backend.backend() == "jax" else 5)
@@ -162,6 +170,10 @@ FIXED = {
     "LeakyReLU": plain(layers.LeakyReLU, 3.0),
     "ELU": plain(layers.ELU, 2.0),
     "a layer as an activation": lambda random: (layers.Activation(layers.LeakyReLU(3.0)), (9,)),
+    "half_abs": plain(ContractiveDense, 9, "half_abs", sum_dtype="float64", shape=(6,)),
+    "ChannelShift": plain(ChannelShift, shape=(2, 3, 9)),
+    "SpaceToDepth": plain(SpaceToDepth, 3),
+    "Jitter": plain(Jitter),
     "MaxMin": plain(MaxMin),
     "InputScaling": plain(InputScaling, shape=(6,)),
     "Normalization inverted": plain(layers.Normalization, None, 3.0, 9.0, invert=True),

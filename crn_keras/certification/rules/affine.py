@@ -15,6 +15,7 @@ from crn_keras.graph import UnknownBoundError
 from crn_keras.layers import ContractiveDense, InputScaling, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.numerics.norms import spectral_norm_bound
+from crn_keras.numerics.precision import WIDE_SUMS, Precision
 
 
 def kernel_of(layer: layers.Layer) -> np.ndarray:
@@ -26,12 +27,13 @@ def kernel_of(layer: layers.Layer) -> np.ndarray:
     return as_float64(layer.kernel)
 
 
-def matrix_product(x: Bound, kernel: np.ndarray, bias: Any) -> Bound:
+def matrix_product(x: Bound, kernel: np.ndarray, bias: Any, sums: Precision | None = None) -> Bound:
     """Return the bound of `x @ kernel + bias`."""
     shape = (*x.shape[:-1], kernel.shape[1])
     outputs, frobenius = math.prod(shape), float(np.linalg.norm(kernel))
     spectral = float(spectral_norm_bound(kernel))
-    product = Product(len(kernel), outputs, spectral, frobenius, tiled_norm(bias, outputs))
+    norms = spectral, frobenius, tiled_norm(bias, outputs)
+    product = Product(len(kernel), outputs, *norms, precision=sums)
     return replace(x.multiplied(product), shape=shape)
 
 
@@ -61,9 +63,15 @@ def _dense(layer: layers.Dense, x: Bound) -> Bound:
 
 @register_bound(ContractiveDense)
 def _contractive_dense(layer: ContractiveDense, x: Bound) -> Bound:
-    x = matrix_product(x.cast(layer.variable_dtype), kernel_of(layer), layer.bias)
+    parts = x.cast(layer.variable_dtype), kernel_of(layer), layer.bias
+    if layer.sum_dtype == "float64":
+        x = matrix_product(*parts, WIDE_SUMS).through(1.0, roundings=1)
+    else:
+        x = matrix_product(*parts)
     if layer.activation == "maxmin":
         return max_min(layer, x)
+    if layer.activation == "half_abs":
+        return x.through(1.0, roundings=0)
     return activated(keras.activations.get(layer.activation), x)
 
 

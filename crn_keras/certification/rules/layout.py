@@ -8,22 +8,10 @@ from keras import layers, ops
 from crn_keras.certification.bound import Bound
 from crn_keras.certification.rules.affine import repeated
 from crn_keras.certification.rules.registry import as_float64, in_every_rank, register_bound
+from crn_keras.graph import ACTIVE_ONLY_IN_TRAINING
+from crn_keras.layers import ChannelShift, SpaceToDepth
 from crn_keras.numerics.norms import spectral_norm_bound
 
-ACTIVE_ONLY_IN_TRAINING = (
-    layers.ActivityRegularization,
-    layers.AlphaDropout,
-    layers.Dropout,
-    layers.GaussianDropout,
-    layers.GaussianNoise,
-    layers.RandomBrightness,
-    layers.RandomContrast,
-    layers.RandomFlip,
-    layers.RandomRotation,
-    layers.RandomTranslation,
-    layers.RandomZoom,
-    *in_every_rank("SpatialDropout"),
-)
 # An interpolation's weights come from positions, which are rounded in proportion to the side.
 _ROUNDINGS_A_PIXEL = 16
 
@@ -33,7 +21,8 @@ def _unchanged(layer: layers.Layer, x: Bound) -> Bound:
     return x
 
 
-@register_bound(layers.Permute, *in_every_rank("Cropping"), *in_every_rank("ZeroPadding"))
+@register_bound(ChannelShift, SpaceToDepth, layers.Permute)
+@register_bound(*in_every_rank("Cropping"), *in_every_rank("ZeroPadding"))
 def _moved(layer: layers.Layer, x: Bound) -> Bound:
     return x.through(1.0, roundings=0)
 

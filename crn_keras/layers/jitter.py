@@ -1,0 +1,76 @@
+"""Random moves of training images."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from crn_keras import _arguments
+from crn_keras._backend import Tensor, serializable
+
+
+@serializable
+class Jitter(keras.layers.Layer):
+    """Moves and mirrors images by whole pixels in training, and otherwise does nothing.
+
+    Edges are repeated. Unlike Keras's `RandomTranslation` it compiles under XLA, and can leave a
+    share of the images as they are: a contractive network has little capacity to spare.
+
+    Args:
+        share: The share of images to move.
+        pixels: The farthest move along each axis. All moves up to it are equally likely.
+        mirror: Whether to swap left and right in half of the images.
+        seed: Fixes the moves.
+
+    Input and output shape:
+        `(batch, height, width)` or `(batch, height, width, channels)`.
+
+    Example:
+
+    ```python
+    moved = Jitter(0.5, pixels=2, mirror=True)(images, training=True)
+    ```
+    """
+
+    def __init__(
+        self,
+        share: float = 1.0,
+        pixels: int = 1,
+        *,
+        mirror: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.share = share and _arguments.positive("share", share, most=1)
+        self.pixels = _arguments.integer("pixels", pixels, minimum=0)
+        self.mirror, self.seed = mirror, seed
+        self.generator = keras.random.SeedGenerator(seed)
+        self.autocast = False
+
+    def build(self, input_shape: tuple) -> None:
+        if len(input_shape) not in (3, 4):
+            raise ValueError(
+                f"`jitter` needs images, channels last. Received: rows of shape {input_shape[1:]}"
+            )
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not training:
+            return inputs
+        count, (height, width) = ops.shape(inputs)[0], inputs.shape[1:3]
+        draws = keras.random.uniform((4, count, 1, 1), seed=self.generator)
+        moves = ops.cast(draws[:2] * (2 * self.pixels + 1), "int32") - self.pixels
+        moves = ops.where(draws[2] < self.share, moves, 0)
+        rows = ops.clip(ops.arange(height)[:, None] + moves[0], 0, height - 1)
+        columns = ops.clip(ops.arange(width) + moves[1], 0, width - 1)
+        if self.mirror:
+            columns = ops.where(draws[3] < 0.5, width - 1 - columns, columns)
+        places = (ops.arange(count, dtype="int32")[:, None, None] * height + rows) * width + columns
+        return ops.take(ops.reshape(inputs, (-1, *inputs.shape[3:])), places, axis=0)
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        options = ("share", "pixels", "mirror", "seed")
+        return {**super().get_config(), **{name: getattr(self, name) for name in options}}
