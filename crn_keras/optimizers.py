@@ -15,7 +15,7 @@ from crn_keras.numerics.orthogonality import flattened_spectrum, normal_part, re
 # The share of the momentum's normal part that each refresh adds to the running estimate.
 _FORCE_GAIN = 0.3
 # A step of `TangentMuon` turns a kernel by this many times the learning rate, in radians.
-_TURN_A_RATE = 8.0
+_TURN_A_RATE = 12.0
 
 
 class TangentOptimizer(keras.optimizers.Optimizer):
@@ -162,13 +162,13 @@ class TangentMuon(TangentOptimizer):
 
     A step keeps the part of a kernel's gradient that turns it, gives every direction of the
     momentum about the same length, and pulls the kernel back towards an orthonormal one. That takes
-    some twenty products of the kernel's size. It pays where a kernel is used far more often than
+    some fifteen products of the kernel's size. It pays where a kernel is used far more often than
     that in a step, as at each place of an image.
 
     It does not replace the projection: only that makes a kernel exactly contractive.
 
     Args:
-        learning_rate: A float or a schedule. Kernels turn by 8 times as many radians a step.
+        learning_rate: A float or a schedule. Kernels turn by up to 12 times as many radians a step.
         beta_1: Decay of the momentum.
         beta_2: Decay of Adam's second moment.
 

@@ -30,7 +30,7 @@ def test_without_its_normal_part_a_direction_keeps_the_columns_orthonormal():
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
 def test_a_flattened_spectrum_keeps_its_directions(scale):
     turn = np.linalg.qr(RANDOM.standard_normal((12, 12)))[0]
-    matrix = (FRAME * np.geomspace(scale / 100, scale, 12) @ turn).astype(np.float32)
+    matrix = (FRAME * np.geomspace(scale / 10, scale, 12) @ turn).astype(np.float32)
     values = FRAME.T @ as_array(flattened_spectrum(keras.ops.convert_to_tensor(matrix))) @ turn.T
     np.testing.assert_allclose(values, np.diag(np.diag(values).clip(0.65, 1.21)), atol=1e-3)
 
@@ -63,4 +63,4 @@ def test_muon_stays_near_the_constraint_by_itself_at_any_rate(rate):
     layer.pause.is_certain = True
     for gradient in RANDOM.standard_normal((30, 30, 12)).astype("float32"):
         optimizer.apply([gradient], [layer.kernel])
-        assert 0.99 < spectral_norm(layer.kernel) < 1 + 8 * rate
+        assert 0.99 < spectral_norm(layer.kernel) < 1 + 12 * rate

@@ -6,7 +6,7 @@ from crn_keras._backend import Tensor
 
 # Muon's odd polynomial. It more than triples small singular values, and keeps all below 1.21.
 _STEEP_QUINTIC = (3.4445, -4.775, 2.0315)
-_QUINTIC_STEPS = 5
+_QUINTIC_STEPS = 3
 
 
 def retract(matrix: Tensor) -> Tensor:
