@@ -6,7 +6,8 @@ import keras
 import numpy as np
 
 from crn_keras import _arguments
-from crn_keras.models._batches import array_batches, with_shifts
+from crn_keras.layers import Jitter
+from crn_keras.models._batches import array_batches
 from crn_keras.numerics.blocks import RowStore
 
 logger = logging.getLogger(__name__)
@@ -42,14 +43,13 @@ def train(name: str, pixels: RowStore, labels: np.ndarray, seed: int) -> keras.M
     network.add(keras.layers.Dense(500, "relu", **start()))
     dropout = keras.layers.Dropout(0.5, seed=next(seeds))
     head = keras.layers.Dense(int(labels.max()) + 1, dtype="float32", **start())
-    classifier = keras.Sequential([network, dropout, head])
+    classifier = keras.Sequential([Jitter(1.0, SHIFTS[name], seed=seed), network, dropout, head])
 
     steps = -(-len(pixels) // _BATCH_SIZE)
     rate = keras.optimizers.schedules.CosineDecay(2e-3, _EPOCHS * steps)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     classifier.compile(keras.optimizers.Adam(rate), loss)
     batches = array_batches((pixels, labels), _BATCH_SIZE, seed=seed)
-    batches = with_shifts(batches, pixels.shape[1:], SHIFTS[name], 1.0, seed)
     classifier.fit(batches, epochs=_EPOCHS, steps_per_epoch=steps, shuffle=False, verbose=0)
     network.trainable = False
     return network

@@ -138,29 +138,6 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def with_shifts(
-    batches: Any, shape: tuple, most: int, share: float, seed: int, steps_done: int = 0
-) -> Any:
-    """Move this share of a dataset's images by up to `most` pixels each way, repeating edges."""
-    import tensorflow as tf
-
-    places = np.arange(np.prod(shape), dtype=np.int32).reshape(shape[0], shape[1], -1)
-    padded = np.pad(places, [(most, most), (most, most), (0, 0)], "edge")
-    moves = np.lib.stride_tricks.sliding_window_view(padded, places.shape).reshape(-1, places.size)
-    chances = np.full(len(moves), share / len(moves))
-    chances[len(moves) // 2] += 1 - share
-
-    def move(step: Any, batch: tuple) -> tuple:
-        images = tf.reshape(batch[0], (-1, places.size))
-        chosen = tf.random.stateless_categorical(
-            np.log([chances]), tf.shape(images)[0], tf.stack([step, seed])
-        )
-        moved = tf.gather(images, tf.gather(moves, chosen[0]), batch_dims=1)
-        return tf.reshape(moved, (-1, *shape)), *batch[1:]
-
-    return batches.enumerate(steps_done).map(move).prefetch(2)
-
-
 def with_class_weights(batches: Any, table: np.ndarray) -> Any:
     """Multiply the sample weights of a `tf.data.Dataset` by those of each row's class."""
     import tensorflow as tf

@@ -39,7 +39,6 @@ def training_data(
     seed: int | None,
     steps_per_epoch: int | None,
     steps_done: int,
-    jitter: float,
 ) -> TrainingData:
     """Check `(x, y, sample_weight)` and batch them; in a random order if there is a `seed`."""
     x, y, sample_weight = given
@@ -72,13 +71,6 @@ def training_data(
         )
     elif hasattr(x, "prefetch"):
         x = x.prefetch(2)
-    if jitter:
-        if survey.rows.ndim not in (3, 4) or not hasattr(x, "map"):
-            raise ValueError(
-                "`jitter` needs images, channels last, as an array or a `tf.data.Dataset`. "
-                f"Received: rows of shape {survey.rows.shape[1:]} in a {type(given[0]).__name__}"
-            )
-        x = _batches.with_shifts(x, survey.rows.shape[1:], 1, jitter, seed or 0, steps_done)
     if class_weight is not None and hasattr(x, "map"):
         table = _batches.class_weight_table(class_weight, num_classes)
         x, class_weight = _batches.with_class_weights(x, table), None

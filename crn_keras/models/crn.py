@@ -16,7 +16,7 @@ from crn_keras.callbacks import SVDProjection, checked_schedule
 from crn_keras.certification.rescaling import scale_to_unit_margin
 from crn_keras.constraints import contractive_kernels
 from crn_keras.graph import UnknownBoundError
-from crn_keras.layers import SVMHead
+from crn_keras.layers import Jitter, SVMHead
 from crn_keras.models import _batches, _recipes
 from crn_keras.models._classifier import Classifier
 from crn_keras.models._multi_worker import MultiWorkerFit
@@ -150,6 +150,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             self.input_shape = (None, *self.body.inputs[0].shape[1:])
         self._check_rows(input_shape[1:])
         self.shaping = keras.layers.Reshape(self.input_shape[1:], dtype="float32")
+        if self.jitter:
+            self.moves = Jitter(self.jitter, seed=self.seed)
         self.flatten = keras.layers.Flatten(dtype="float32")
         initializer = keras.initializers.GlorotUniform(seed=head_seed)
         self.head = SVMHead(
@@ -160,7 +162,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     @property
     def stages(self) -> list[keras.Layer]:
         """What the inputs pass through, in order."""
-        return [self.shaping, self.body, self.flatten, self.head]
+        moves = [self.moves] if self.jitter else []
+        return [self.shaping, *moves, self.body, self.flatten, self.head]
 
     @property
     def chain(self) -> list[keras.Layer]:
@@ -231,7 +234,6 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             seed=self.seed if shuffle else None,
             steps_per_epoch=steps_per_epoch,
             steps_done=steps_done,
-            jitter=self.jitter,
         )
         with strategy_scope(self):
             self._adapt(data.survey)

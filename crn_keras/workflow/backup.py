@@ -18,6 +18,9 @@ from crn_keras.numerics.placement import ALONE, Placement
 
 logger = logging.getLogger(__name__)
 
+# Raised when a file's variables come in another order, so that older files are not read.
+_LAYOUT = 2
+
 
 def digest_of(x: RowStore, labels: np.ndarray) -> str:
     digest = hashlib.sha256()
@@ -42,7 +45,9 @@ class Backup:
         self.folder, self.identity, self.placement = folder, identity, placement
 
     def keeper(self, identity: Any, curves: dict[str, list]) -> "EpochKeeper":
-        name = hashlib.sha256(repr((__version__, self.identity, identity)).encode()).hexdigest()
+        name = hashlib.sha256(
+            repr((__version__, _LAYOUT, self.identity, identity)).encode()
+        ).hexdigest()
         return EpochKeeper(self.folder / f"fit-{name[:32]}.npz", curves, self.placement)
 
     def remove(self) -> None:
@@ -76,7 +81,13 @@ class EpochKeeper(keras.callbacks.Callback):
         self.epochs_done = int(placement.total(done))
 
     def _state(self) -> list[keras.Variable]:
-        return [*self.model.weights, *self.model.optimizer.variables]
+        # Not `weights`, which leave out the state of random layers.
+        model = self.model
+        return [
+            *model.trainable_variables,
+            *model.non_trainable_variables,
+            *model.optimizer.variables,
+        ]
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not self.epochs_done:

@@ -1,19 +1,22 @@
 import numpy as np
 import pytest
-from helpers import accuracy, blobs
+from helpers import accuracy, as_array, blobs
 
+from crn_keras.layers import Jitter
 from crn_keras.models import CRN
-from crn_keras.models._batches import array_batches, with_shifts
 
 
-def test_the_given_share_moves_by_at_most_a_pixel():
-    images, labels = np.zeros((4000, 5, 6, 2), np.float32), np.arange(4000)
-    images[:, 2, 3] = [1, 2]
-    batches = with_shifts(array_batches((images, labels), 4000, seed=None), (5, 6, 2), 1, 0.45, 0)
-    moved, same_labels = next(batches.as_numpy_iterator())
-    assert (same_labels == labels).all() and (moved.sum(axis=(1, 2)) == [1, 2]).all()
-    expected = np.zeros((5, 6))
-    expected[1:4, 2:5], expected[2, 3] = 0.05, 0.6
+@pytest.mark.parametrize("mirror", [False, True])
+def test_the_given_share_moves_and_only_in_training(mirror):
+    images = np.zeros((4000, 5, 8, 2), np.float32)
+    images[:, 2, 2] = [1, 2]
+    layer = Jitter(0.45, mirror=mirror, seed=0)
+    np.testing.assert_array_equal(as_array(layer(images)), images)
+    moved = as_array(layer(images, training=True))
+    assert (moved.sum(axis=(1, 2)) == [1, 2]).all()
+    expected = np.zeros((5, 8))
+    expected[1:4, 1:4], expected[2, 2] = 0.05, 0.6
+    expected = (expected + expected[:, ::-1]) / 2 if mirror else expected
     np.testing.assert_allclose(moved[..., 0].mean(axis=0), expected, atol=0.02)
 
 
