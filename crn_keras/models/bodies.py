@@ -1,12 +1,25 @@
 """The networks that a `CRN` puts under its head."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
+from crn_keras import _arguments
 from crn_keras.graph import Graph, UnknownBoundError
-from crn_keras.layers import ContractiveDense, InputScaling, MaxMin
+from crn_keras.layers import (
+    ChannelShift,
+    ContractiveDense,
+    InputScaling,
+    Jitter,
+    MaxMin,
+    SpaceToDepth,
+)
+
+_PATCHES_A_SIDE = 8
+# Of each patch, for the dense layers on top.
+_CHANNELS_KEPT = 32
 
 
 def dense_body(
@@ -23,13 +36,12 @@ def dense_body(
     Args:
         row_shape: The shape of one input row.
         hidden_units: The width of each layer.
-        activation: `"maxmin"`, `"relu"` or `"linear"`.
+        activation: One of `ContractiveDense`'s; without `contractive`, not `"half_abs"`.
         seeds: One for each layer.
         contractive: Whether the layers are `ContractiveDense`.
         dtype: Their policy.
     """
-    layers = [keras.Input(row_shape, dtype="float32"), keras.layers.Flatten(dtype="float32")]
-    layers.append(InputScaling())
+    layers = _scaling()
     for units, seed in zip(hidden_units, seeds, strict=True):
         options = {"kernel_initializer": keras.initializers.Orthogonal(seed=seed), "dtype": dtype}
         if contractive:
@@ -38,7 +50,71 @@ def dense_body(
             layers += [keras.layers.Dense(units, **options), MaxMin(dtype=dtype)]
         else:
             layers.append(keras.layers.Dense(units, activation, **options))
-    body = keras.Sequential(layers, name="body")
+    return _body(row_shape, layers)
+
+
+def convolutional_body(
+    image_shape: Sequence[int],
+    *,
+    width: int = 128,
+    depth: int = 4,
+    hidden_units: Sequence[int] = (256,),
+    jitter: float = 0.0,
+    mirror: bool = False,
+    seed: int | None = None,
+) -> keras.Sequential:
+    """Return a contractive network for images. Train it with `method="tangent_muon"`.
+
+    It cuts an image into about 8 x 8 patches, and then takes turns to apply one dense layer to
+    every patch and to pass channels on to the neighbours. Dense layers over the whole image follow.
+    Each step can keep every distance, so the bound is tight, unlike that of stock convolutions.
+
+    Args:
+        image_shape: Height, width and, unless it is grey, channels.
+        width: The channels of each patch.
+        depth: How often they are passed on.
+        hidden_units: The widths of the dense layers on top.
+        jitter: The share of training images to move, by up to half a patch.
+        mirror: Whether to mirror half of the training images. It harms digits and text.
+        seed: Fixes the initial weights and the moves.
+
+    Example:
+
+    ```python
+    body = convolutional_body((32, 32, 3), mirror=True)
+    model = CRN(10, body=body, radius=0.35, softness=0.6, method="tangent_muon")
+    ```
+    """
+    if len(image_shape) not in (2, 3):
+        raise ValueError(f"Expected images, channels last. Received: rows of shape {image_shape}")
+    depth = _arguments.integer("depth", depth)
+    patch = math.ceil(math.sqrt(image_shape[0] * image_shape[1]) / _PATCHES_A_SIDE)
+    seeds = _arguments.seeds_from(_arguments.seed(seed), 3 + len(hidden_units))
+
+    def dense(units: int, activation: str | None = "half_abs", start: Any = None) -> keras.Layer:
+        start = start or keras.initializers.Orthogonal(seed=seeds.pop())
+        return ContractiveDense(units, activation, kernel_initializer=start, sum_dtype="float64")
+
+    layers = [
+        Jitter(jitter, math.ceil(patch / 2), mirror=mirror, seed=seeds.pop()),
+        *_scaling(),
+        keras.layers.Reshape((*image_shape[:2], -1), dtype="float32"),
+        SpaceToDepth(patch),
+        dense(width),
+        ChannelShift(),
+    ]
+    for _ in range(depth - 1):
+        layers += [dense(width, start="identity"), ChannelShift()]
+    layers += [dense(_CHANNELS_KEPT, None), keras.layers.Flatten(dtype="float32")]
+    return _body(image_shape, [*layers, *map(dense, hidden_units)])
+
+
+def _scaling() -> list[keras.Layer]:
+    return [keras.layers.Flatten(dtype="float32"), InputScaling()]
+
+
+def _body(row_shape: Sequence[int], layers: list[keras.Layer]) -> keras.Sequential:
+    body = keras.Sequential([keras.Input(row_shape, dtype="float32"), *layers], name="body")
     # Rounding raw inputs to half precision would come before their centring.
     body.autocast = False
     return body

@@ -7,7 +7,7 @@ from keras import layers
 from crn_keras import certify
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.layers import ContractiveDense, InputScaling
-from crn_keras.models import CRN
+from crn_keras.models import CRN, convolutional_body
 
 X, Y = blobs(features=16)
 IMAGES = X.reshape(-1, 4, 4)
@@ -46,6 +46,24 @@ def test_the_default_body_written_out_trains_as_the_default_does():
         model.fit(100 * X + 500, Y, epochs=2, verbose=0)
     assert given.radius == default.radius
     np.testing.assert_allclose(as_array(given(100 * X)), as_array(default(100 * X)), atol=1e-4)
+
+
+def test_the_convolutional_body_learns_a_texture_and_is_certified_tightly(tmp_path):
+    random, y = np.random.default_rng(0), np.arange(240) % 2
+    # Stripes in either phase, so that no linear model tells which way they run.
+    stripes = (np.indices((11, 10))[y] + random.integers(2, size=(240, 1, 1))) % 2
+    x = (stripes + 0.2 * random.standard_normal(stripes.shape)).astype(np.float32)
+    body = convolutional_body((11, 10), width=16, depth=2, hidden_units=(8,), jitter=0.5, seed=0)
+    model = CRN(2, body=body, method="tangent_muon", learning_rate=0.01, seed=0)
+    model.fit(x, y, batch_size=40, epochs=8, verbose=0)
+    certificate = certify(model, x)
+    assert certificate.accuracy(y, radius=model.radius) > 0.95
+    assert largest_hidden_norm(model) <= 1 + 1e-5
+    shares = certificate.radius[:40] / minimum_norm_attack(model, x[:40], steps=5).distance
+    assert shares.min() > 0.3 and shares.max() <= 1
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(certify(loaded, x).radius, certificate.radius, atol=1e-5)
 
 
 class Squares(keras.Model):
