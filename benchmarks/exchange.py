@@ -19,7 +19,7 @@ import tensorflow as tf
 from common import print_header, print_row, timed
 from synthetic import in_memory
 
-from crn_keras._distribution import KerasPlacement
+from crn_keras.distribution.strategies import KerasPlacement
 from crn_keras.models import CRN, LinearSVM
 from crn_keras.models.layerwise import LayerwiseModel
 from crn_keras.numerics.svm.newton_step import NewtonSteps

@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
-from crn_keras import _arguments
-from crn_keras._internals import moving_averages
 from crn_keras.constraints import contractive_kernels, pauses_of, restore_contraction
 from crn_keras.numerics.clipping import clip_singular_values
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.internals import moving_averages
 
 
 class SVDProjection(keras.callbacks.Callback):
@@ -111,8 +111,8 @@ class SVDProjection(keras.callbacks.Callback):
 
 def checked_schedule(every: int | str) -> Any:
     if isinstance(every, str):
-        return _arguments.one_of("every", every, ("auto", "epoch"))
-    return _arguments.integer("every", every)
+        return arguments.one_of("every", every, ("auto", "epoch"))
+    return arguments.integer("every", every)
 
 
 def _affordable_interval(kernels: list[keras.Variable]) -> int:

@@ -5,10 +5,10 @@ from typing import Any
 
 import keras
 
-from crn_keras._backend import StepFlag, Tensor, as_tensor, serializable
-from crn_keras._internals import moving_averages, running
 from crn_keras.numerics.clipping import clip_singular_values
 from crn_keras.numerics.norms import is_contraction
+from crn_keras.runtime.backend import StepFlag, Tensor, as_tensor, serializable
+from crn_keras.runtime.internals import moving_averages, running
 
 
 @serializable

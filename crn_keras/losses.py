@@ -7,13 +7,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, as_tensor, never_compiled, serializable
-from crn_keras._labels import one_hot_labels
-from crn_keras._watching import WatchesModel
+from crn_keras.feeding.labels import one_hot_labels
 from crn_keras.graph import Graph
 from crn_keras.layers import InputScaling, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class, squared_gaps
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, as_tensor, never_compiled, serializable
+from crn_keras.runtime.watching import WatchesModel
 
 # Takes the true class out of a minimum over classes; small enough to survive further arithmetic.
 _FAR = 1e9
@@ -43,7 +43,7 @@ class SVMLoss(keras.losses.Loss):
     def __init__(self, *, squared: bool = False, multi_class: str = "ovr", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.squared = squared
-        self.multi_class = _arguments.one_of("multi_class", multi_class, ("ovr", "crammer_singer"))
+        self.multi_class = arguments.one_of("multi_class", multi_class, ("ovr", "crammer_singer"))
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         scores = one_column_a_class(y_pred)
@@ -137,9 +137,9 @@ class RadiusLoss(_GeometricLoss):
         self._radius = keras.Variable(1.0, dtype="float32", trainable=False, name="radius")
         self.radius = radius
         self.saturation = (
-            None if saturation is None else _arguments.positive("saturation", saturation)
+            None if saturation is None else arguments.positive("saturation", saturation)
         )
-        self.softness = _arguments.positive("softness", softness)
+        self.softness = arguments.positive("softness", softness)
 
     @property
     def radius(self) -> float:
@@ -148,7 +148,7 @@ class RadiusLoss(_GeometricLoss):
 
     @radius.setter
     def radius(self, value: float) -> None:
-        self._given_radius = _arguments.positive("radius", value)
+        self._given_radius = arguments.positive("radius", value)
         self._radius.assign(value)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -184,7 +184,7 @@ class HardMarginLoss(_GeometricLoss):
 
     def __init__(self, *, model: Any = None, softness: float = 0.02, **kwargs: Any) -> None:
         super().__init__(model, **kwargs)
-        self.softness = _arguments.positive("softness", softness)
+        self.softness = arguments.positive("softness", softness)
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
         distances, hot = self.distances(y_true, ops.cast(y_pred, self.dtype))

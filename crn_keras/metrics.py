@@ -8,16 +8,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, is_readable, run_eagerly_if_possible, serializable
-from crn_keras._internals import set_direction
-from crn_keras._labels import class_ids, one_hot_labels
-from crn_keras._watching import WatchesModel
 from crn_keras.certification.forward import scores_of
 from crn_keras.certification.head import ends_in_probabilities
 from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.feeding.labels import class_ids, one_hot_labels
 from crn_keras.graph import Graph
 from crn_keras.layers.svm_head import one_column_a_class
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, is_readable, run_eagerly_if_possible, serializable
+from crn_keras.runtime.internals import set_direction
+from crn_keras.runtime.watching import WatchesModel
 
 # Keras's metrics that cut probabilities at thresholds, and take no class indices.
 _NEED_PROBABILITIES = tuple(
@@ -138,7 +138,7 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
         dtype: Any = None,
     ) -> None:
         super().__init__(name=name, dtype=dtype)
-        self.radius = _arguments.positive("radius", radius)
+        self.radius = arguments.positive("radius", radius)
         set_direction(self)
         self.counts = self.add_variable((self._BINS,), "zeros", name="counts")
         self.total = self.add_variable((), "zeros", name="total")

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, as_tensor, cond, serializable
-from crn_keras._internals import slot_of
 from crn_keras.constraints import Contraction
 from crn_keras.numerics.orthogonality import flattened_spectrum, normal_part, retract
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, as_tensor, cond, serializable
+from crn_keras.runtime.internals import slot_of
 
 # The share of the momentum's normal part that each refresh adds to the running estimate.
 _FORCE_GAIN = 0.3
@@ -124,7 +124,7 @@ class TangentAdam(TangentOptimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, **kwargs)
-        self.refresh_every = _arguments.integer("refresh_every", refresh_every)
+        self.refresh_every = arguments.integer("refresh_every", refresh_every)
 
     def _kernel_slots(self, kernel: keras.Variable) -> list[keras.Variable]:
         name = f"{kernel.path.replace('/', '_')}_moment"

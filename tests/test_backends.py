@@ -11,12 +11,12 @@ from keras.ops import convert_to_numpy
 
 import crn_keras
 from crn_keras import callbacks, layers, losses, metrics
-from crn_keras._backend import full_float32
-from crn_keras._distribution import KerasDevice
 from crn_keras.certification import forward, minimum_norm_attack
+from crn_keras.distribution.strategies import KerasDevice
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
 from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.svm import Design, solve_svm
+from crn_keras.runtime.backend import full_float32
 
 X, Y = blobs()
 OTHER_BACKEND = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[

@@ -10,9 +10,9 @@ import pytest
 from helpers import as_array, blobs
 
 import crn_keras
-from crn_keras import _internals
 from crn_keras.metrics import Accuracy, CertifiedAccuracy, OnProbabilities
 from crn_keras.models import R2SVM
+from crn_keras.runtime import internals
 
 X, Y = blobs()
 # Of Python's named tuples and process handling, and of NumPy's memory maps.
@@ -24,7 +24,7 @@ def test_no_other_module_uses_a_private_name():
     package = Path(crn_keras.__file__).parent
     kinds = (keras.Sequential([keras.Input((1,))]), keras.optimizers.SGD(), keras.metrics.AUC())
     theirs = {name for kind in kinds for name in dir(kind) if name[0] == "_" != name[1]}
-    for path in set(package.rglob("*.py")) - {package / "_internals.py"}:
+    for path in set(package.rglob("*.py")) - {package / "runtime/internals.py"}:
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
         methods = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         classes = [node for node in nodes if isinstance(node, ast.ClassDef)]
@@ -43,11 +43,11 @@ def test_layers_and_constraints_see_what_is_running():
 
     class Spy(keras.layers.Layer):
         def call(self, inputs):
-            seen["models"] = _internals.running(keras.Model)
+            seen["models"] = internals.running(keras.Model)
             return inputs
 
     def constraint(value):
-        seen["optimizers"] = _internals.running(keras.optimizers.Optimizer)
+        seen["optimizers"] = internals.running(keras.optimizers.Optimizer)
         return value
 
     inner = keras.Sequential([keras.Input((6,)), Spy()])
@@ -56,12 +56,12 @@ def test_layers_and_constraints_see_what_is_running():
     variable = keras.layers.Layer().add_weight((), "ones", constraint=constraint)
     (optimizer := keras.optimizers.SGD()).apply([keras.ops.ones(())], [variable])
     assert seen == {"models": [outer, inner], "optimizers": [optimizer]}
-    assert not _internals.running(keras.Model)
+    assert not internals.running(keras.Model)
 
 
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid", None])
 def test_probabilities_keep_their_logits(activation):
-    logits = _internals.logits_behind(keras.layers.Activation(activation)(100 * X))
+    logits = internals.logits_behind(keras.layers.Activation(activation)(100 * X))
     assert logits is None if activation is None else (as_array(logits) == 100 * X).all()
 
 
@@ -69,8 +69,8 @@ def test_averages_are_found_by_their_variables():
     variables = [keras.Variable(np.float32(value)) for value in (1, 2)]
     optimizer = keras.optimizers.SGD(0.0, use_ema=True)
     optimizer.apply([keras.ops.ones(())] * 2, variables)
-    assert _internals.slot_of(optimizer, variables[1]) == 1
-    assert [v.numpy() for v in _internals.moving_averages(optimizer, variables[::-1])] == [2, 1]
+    assert internals.slot_of(optimizer, variables[1]) == 1
+    assert [v.numpy() for v in internals.moving_averages(optimizer, variables[::-1])] == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, compiled, full_float32, gradient_of_sum
-from crn_keras._internals import logits_behind
 from crn_keras.certification import forward
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, compiled, full_float32, gradient_of_sum
+from crn_keras.runtime.internals import logits_behind
 
 _OVERSHOOT = 1.02
 # A search that has only crept towards the boundary is pushed over it at the end.
@@ -55,7 +55,7 @@ def minimum_norm_attack(
     classifier = forward.classifier_of(model)
     if movable is None:
         movable = 1.0 if classifier is model else model.encoder.movable_features()
-    steps, rivals = _arguments.integer("steps", steps), _arguments.integer("rivals", rivals)
+    steps, rivals = arguments.integer("steps", steps), arguments.integer("rivals", rivals)
     searches: dict[tuple, _Search] = {}
     found = []
     with full_float32():

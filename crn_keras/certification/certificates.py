@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._labels import one_hot_labels
 from crn_keras.certification import forward
 from crn_keras.certification.fold import EXACT_INPUTS
 from crn_keras.certification.head import Head, lipschitz_bound
 from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.feeding.labels import one_hot_labels
 from crn_keras.graph import Graph, declared_inputs
 from crn_keras.losses import functional_margins
 

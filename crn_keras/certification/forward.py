@@ -8,13 +8,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor, full_float32, graphs_may_use_tf32
-from crn_keras._distribution import strategy_of
-from crn_keras._internals import logits_behind
-from crn_keras._sources import as_array, is_batched, numpy_batches
+from crn_keras.distribution.strategies import strategy_of
+from crn_keras.feeding.sources import as_array, is_batched, numpy_batches
 from crn_keras.graph import all_layers, declared_inputs, in_input_order
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.numerics.precision import FLOAT32, HALF_TYPES, PRECISIONS
+from crn_keras.runtime.backend import Tensor, full_float32, graphs_may_use_tf32
+from crn_keras.runtime.internals import logits_behind
 
 _VALUES_A_BATCH, _MOST_ROWS = 2**21, 4096
 # A convolution makes far more of each value than a dense layer does.

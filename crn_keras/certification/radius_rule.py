@@ -10,7 +10,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor
 from crn_keras.certification.bound import Bound
 from crn_keras.certification.fold import EXACT_INPUTS, InputError, bound_of, centres_of
 from crn_keras.certification.head import Head
@@ -20,6 +19,7 @@ from crn_keras.graph import Graph, Shape
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.norms import column_distance_bounds
 from crn_keras.numerics.precision import FLOAT32
+from crn_keras.runtime.backend import Tensor
 
 # Scores closer than this many roundoffs can come out of a softmax or a sigmoid as a tie, or
 # be read back from it as apart.

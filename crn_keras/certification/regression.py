@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras._watching import WatchesModel
+from crn_keras.runtime.watching import WatchesModel
 
 _SURE, _SURER = 1.0, 4.0
 

@@ -7,8 +7,8 @@ import socket
 from pathlib import Path
 
 from crn_keras import __version__, zoo
-from crn_keras._files import cache_folder
 from crn_keras.cli.console import start_tensorflow
+from crn_keras.plumbing.files import cache_folder
 from crn_keras.workflow import run_folder
 
 _NAME_CHARACTERS = "A-Za-z0-9._-"

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crn_keras._files import cache_folder
 from crn_keras.data import limits
 from crn_keras.data.delimited import open_text
 from crn_keras.data.examples import Examples, Layout, Splits
 from crn_keras.data.labels import labels_of_array
 from crn_keras.numerics.blocks import RowStore, collect, first_non_finite_row, row_blocks
+from crn_keras.plumbing.files import cache_folder
 
 BUNDLED = ("breast_cancer", "digits", "iris", "wine")
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".webp")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor
 from crn_keras.data import small_cnn
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor
 
 # All these networks were trained on images normalised by ImageNet's statistics.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -79,7 +79,7 @@ BACKBONES = {
 
 def load(name: str) -> keras.Model:
     """Return a backbone under Keras's dtype policy, downloading its weights on first use."""
-    backbone = BACKBONES[_arguments.one_of("backbone", name, [*BACKBONES, *small_cnn.SHIFTS])]
+    backbone = BACKBONES[arguments.one_of("backbone", name, [*BACKBONES, *small_cnn.SHIFTS])]
     pixels = keras.Input((backbone.side, backbone.side, 3))
     normalise = keras.layers.Rescaling((1 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist())
     features = backbone.features(f"hf://{backbone.repository}", normalise(pixels))

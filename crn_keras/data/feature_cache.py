@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from crn_keras._files import cache_folder
+from crn_keras.plumbing.files import cache_folder
 
 
 class FeatureCache:

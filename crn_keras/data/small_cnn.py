@@ -5,10 +5,10 @@ import logging
 import keras
 import numpy as np
 
-from crn_keras import _arguments
+from crn_keras.feeding.batches import array_batches
 from crn_keras.layers import Jitter
-from crn_keras.models._batches import array_batches
 from crn_keras.numerics.blocks import RowStore
+from crn_keras.plumbing import arguments
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def train(name: str, pixels: RowStore, labels: np.ndarray, seed: int) -> keras.M
             f"Received: shape={pixels.shape[1:]}"
         )
     logger.info("Training the backbone %s", name)
-    seeds = iter(_arguments.seeds_from(seed, 5))
+    seeds = iter(arguments.seeds_from(seed, 5))
 
     def start() -> dict:
         return {"kernel_initializer": keras.initializers.GlorotUniform(next(seeds))}

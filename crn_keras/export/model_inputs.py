@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from crn_keras._backend import Tensor
 from crn_keras.certification.certificates import INPUT_UNIT
 from crn_keras.certification.fold import EXACT_INPUTS, InputError
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.graph import declared_inputs
+from crn_keras.runtime.backend import Tensor
 
 
 class ModelInputs(Encoder):

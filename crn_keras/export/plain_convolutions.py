@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from crn_keras._backend import Tensor
 from crn_keras.graph import all_layers, can_unfold, declared_inputs
+from crn_keras.runtime.backend import Tensor
 
 
 def with_plain_convolutions(layer: keras.Layer) -> keras.Layer:

@@ -9,8 +9,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from crn_keras._files import flush_to_disk, staging_folder
-from crn_keras._internals import logits_behind, parse_saved_model
 from crn_keras.certification import forward
 from crn_keras.certification.regression import refuse_regression
 from crn_keras.data.encoders.base import FEATURES
@@ -20,6 +18,8 @@ from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.other_backends import export_on_tensorflow
 from crn_keras.export.signature import Signature
 from crn_keras.export.verification import ExportError, verify
+from crn_keras.plumbing.files import flush_to_disk, staging_folder
+from crn_keras.runtime.internals import logits_behind, parse_saved_model
 
 
 def to_serving(

@@ -11,14 +11,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from crn_keras._backend import Tensor
-from crn_keras._internals import logits_behind
 from crn_keras.certification import forward
 from crn_keras.certification.radius_rule import RadiusRule
 from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.plain_convolutions import with_plain_convolutions
 from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
+from crn_keras.runtime.backend import Tensor
+from crn_keras.runtime.internals import logits_behind
 
 # The server parses JSON with RapidJSON at its normal precision, which errs by up to 3 ULP.
 _PARSER_ROUNDOFFS = 6

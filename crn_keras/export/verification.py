@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from crn_keras._backend import full_float32
 from crn_keras.certification import forward
 from crn_keras.export.loaded_version import LoadedVersion
 from crn_keras.export.signature import Signature
+from crn_keras.runtime.backend import full_float32
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _ROWS = 8

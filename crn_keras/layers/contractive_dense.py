@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import initializers, ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, affine_in_float64, serializable
-from crn_keras._watching import note_pass
 from crn_keras.constraints import Contraction, Pause, restore_contraction
 from crn_keras.layers.max_min import max_min
 from crn_keras.numerics.clipping import clip_singular_values
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, affine_in_float64, serializable
+from crn_keras.runtime.watching import note_pass
 
 
 def half_abs(inputs: Tensor) -> Tensor:
@@ -78,11 +78,11 @@ class ContractiveDense(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.units = _arguments.integer("units", units)
-        self.activation = _arguments.one_of("activation", activation or "linear", ACTIVATIONS)
+        self.units = arguments.integer("units", units)
+        self.activation = arguments.one_of("activation", activation or "linear", ACTIVATIONS)
         self.use_bias = use_bias
         self.kernel_initializer = initializers.get(kernel_initializer)
-        self.sum_dtype = _arguments.one_of("sum_dtype", sum_dtype, ("float32", "float64"))
+        self.sum_dtype = arguments.one_of("sum_dtype", sum_dtype, ("float32", "float64"))
         self.contraction = Contraction()
         self.pause = self.contraction.pause = Pause()
         self.autocast = False

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from crn_keras._backend import Tensor, serializable
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 @serializable

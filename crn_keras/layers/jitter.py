@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 @serializable
@@ -42,8 +42,8 @@ class Jitter(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.share = share and _arguments.positive("share", share, most=1)
-        self.pixels = _arguments.integer("pixels", pixels, minimum=0)
+        self.share = share and arguments.positive("share", share, most=1)
+        self.pixels = arguments.integer("pixels", pixels, minimum=0)
         self.mirror, self.seed = mirror, seed
         self.generator = keras.random.SeedGenerator(seed)
         self.autocast = False

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras._backend import Tensor, serializable
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 def max_min(inputs: Tensor) -> Tensor:

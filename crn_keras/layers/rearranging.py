@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, serializable
 
 _GROUPS = 8
 # As a step and an axis: down, up, right and left.
@@ -37,7 +37,7 @@ class SpaceToDepth(keras.layers.Layer):
 
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.size = _arguments.integer("size", size)
+        self.size = arguments.integer("size", size)
         self.autocast = False
         self.input_spec = keras.InputSpec(ndim=4)
 
@@ -80,7 +80,7 @@ class ChannelShift(keras.layers.Layer):
         self.input_spec = keras.InputSpec(ndim=4)
 
     def build(self, input_shape: tuple) -> None:
-        _arguments.integer("channels", input_shape[-1], minimum=_GROUPS)
+        arguments.integer("channels", input_shape[-1], minimum=_GROUPS)
 
     def call(self, inputs: Tensor) -> Tensor:
         group = inputs.shape[-1] // _GROUPS

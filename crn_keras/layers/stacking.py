@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
 from crn_keras.numerics.blocks import RowStore, column_moments
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, serializable
 
 MIXINGS = ("random", "deterministic", "concatenate")
 
@@ -69,9 +69,9 @@ class RecursiveProjection(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.beta = _arguments.positive("beta", beta)
-        self.mixing = _arguments.one_of("mixing", mixing, MIXINGS)
-        self.largest_shift, self.seed = largest_shift, _arguments.seed(seed)
+        self.beta = arguments.positive("beta", beta)
+        self.mixing = arguments.one_of("mixing", mixing, MIXINGS)
+        self.largest_shift, self.seed = largest_shift, arguments.seed(seed)
 
     def build(self, input_shape: Sequence[tuple]) -> None:
         if self.mixing == "concatenate":
@@ -132,10 +132,10 @@ class RandomFeatures(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.units, self.gain = (
-            _arguments.integer("units", units),
-            _arguments.positive("gain", gain),
+            arguments.integer("units", units),
+            arguments.positive("gain", gain),
         )
-        self.activation, self.seed = keras.activations.get(activation), _arguments.seed(seed)
+        self.activation, self.seed = keras.activations.get(activation), arguments.seed(seed)
 
     def build(self, input_shape: Any) -> None:
         features = sum(shape[-1] for shape in _as_list(input_shape))

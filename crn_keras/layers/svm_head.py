@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
-from crn_keras._watching import note_pass
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, serializable
+from crn_keras.runtime.watching import note_pass
 
 
 @serializable
@@ -46,8 +46,8 @@ class SVMHead(keras.layers.Layer):
         super().__init__(**kwargs)
         # Like any output layer, it stays out of mixed precision.
         self.dtype_policy = self.variable_dtype
-        self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
-        self.C = None if C is None else _arguments.positive("C", C)
+        self.num_classes = arguments.integer("num_classes", num_classes, minimum=2)
+        self.C = None if C is None else arguments.positive("C", C)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.input_spec = keras.InputSpec(ndim=2)
 

@@ -6,11 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, compiled, serializable
-from crn_keras._sources import sample_rows
+from crn_keras.feeding.sources import sample_rows
 from crn_keras.numerics.blocks import RowStore, allocate, as_rows, is_on_disk, row_blocks
 from crn_keras.numerics.codebooks import omp1_codebook, zca
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, compiled, serializable
 
 
 class _ThresholdCoder(keras.layers.Layer):
@@ -26,10 +26,10 @@ class _ThresholdCoder(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
-        self.num_codes = _arguments.integer("num_codes", num_codes)
+        self.num_codes = arguments.integer("num_codes", num_codes)
         self.threshold = float(threshold)
-        self.zca_epsilon = _arguments.positive("zca_epsilon", zca_epsilon)
-        self.seed = _arguments.seed(seed)
+        self.zca_epsilon = arguments.positive("zca_epsilon", zca_epsilon)
+        self.seed = arguments.seed(seed)
         self._adapted = False
 
     @property
@@ -179,10 +179,10 @@ class PatchCoder(_ThresholdCoder):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_codes, **kwargs)
-        self.patch_size = _arguments.integer("patch_size", patch_size, minimum=2)
-        self.stride = _arguments.integer("stride", stride)
-        self.grid = _arguments.integer("grid", grid)
-        self.contrast_epsilon = _arguments.positive("contrast_epsilon", contrast_epsilon)
+        self.patch_size = arguments.integer("patch_size", patch_size, minimum=2)
+        self.stride = arguments.integer("stride", stride)
+        self.grid = arguments.integer("grid", grid)
+        self.contrast_epsilon = arguments.positive("contrast_epsilon", contrast_epsilon)
 
     def build(self, input_shape: tuple) -> None:
         places = [(side - self.patch_size) // self.stride + 1 for side in input_shape[1:3]]

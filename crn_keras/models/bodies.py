@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 
-from crn_keras import _arguments
 from crn_keras.graph import Graph, UnknownBoundError
 from crn_keras.layers import (
     ChannelShift,
@@ -16,6 +15,7 @@ from crn_keras.layers import (
     MaxMin,
     SpaceToDepth,
 )
+from crn_keras.plumbing import arguments
 
 _PATCHES_A_SIDE = 8
 # Of each patch, for the dense layers on top.
@@ -87,9 +87,9 @@ def convolutional_body(
     """
     if len(image_shape) not in (2, 3):
         raise ValueError(f"Expected images, channels last. Received: rows of shape {image_shape}")
-    depth = _arguments.integer("depth", depth)
+    depth = arguments.integer("depth", depth)
     patch = math.ceil(math.sqrt(image_shape[0] * image_shape[1]) / _PATCHES_A_SIDE)
-    seeds = _arguments.seeds_from(_arguments.seed(seed), 3 + len(hidden_units))
+    seeds = arguments.seeds_from(arguments.seed(seed), 3 + len(hidden_units))
 
     def dense(units: int, activation: str | None = "half_abs", start: Any = None) -> keras.Layer:
         start = start or keras.initializers.Orthogonal(seed=seeds.pop())

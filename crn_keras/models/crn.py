@@ -8,25 +8,27 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor, serializable
-from crn_keras._distribution import measure_batch, strategy_scope
-from crn_keras._sources import is_same_layout
 from crn_keras.callbacks import SVDProjection, checked_schedule
 from crn_keras.certification.rescaling import scale_to_unit_margin
 from crn_keras.constraints import contractive_kernels
+from crn_keras.descent import recipes
+from crn_keras.descent.grouping import GROUPED_STEPS, can_group_steps
+from crn_keras.descent.projecting import ProjectsBetweenSteps
+from crn_keras.descent.schedules import CosineDecay, StepDecay
+from crn_keras.distribution.multi_worker import MultiWorkerFit
+from crn_keras.distribution.strategies import measure_batch, strategy_scope
+from crn_keras.feeding.reading import check_row_shape
+from crn_keras.feeding.sources import is_same_layout
+from crn_keras.feeding.survey import Survey
+from crn_keras.feeding.training_data import training_data
 from crn_keras.graph import UnknownBoundError
 from crn_keras.layers import Jitter, SVMHead
-from crn_keras.models import _batches, _recipes
-from crn_keras.models._classifier import Classifier
-from crn_keras.models._multi_worker import MultiWorkerFit
-from crn_keras.models._projecting import ProjectsBetweenSteps
-from crn_keras.models._reading import check_row_shape
-from crn_keras.models._survey import Survey
-from crn_keras.models._training_data import training_data
 from crn_keras.models.bodies import dense_body, input_scaling_of
+from crn_keras.models.classifier import Classifier
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentOptimizer
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 @serializable
@@ -118,23 +120,23 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
-        self.recipe = _arguments.one_of("recipe", recipe, _recipes.RECIPES)
-        self.seed = _arguments.seed(seed)
-        self.jitter = jitter and _arguments.positive("jitter", jitter, most=1)
+        self.num_classes = arguments.integer("num_classes", num_classes, minimum=2)
+        self.recipe = arguments.one_of("recipe", recipe, recipes.RECIPES)
+        self.seed = arguments.seed(seed)
+        self.jitter = jitter and arguments.positive("jitter", jitter, most=1)
         self.hidden_units, self.activation, self.contractive, self.scale_inputs = (
-            _recipes.body_options(recipe, body, hidden_units, activation, contractive, scale_inputs)
+            recipes.body_options(recipe, body, hidden_units, activation, contractive, scale_inputs)
         )
         self.objective, self.C, self.radius, self.radius_share, self.softness, self.saturation = (
-            _recipes.loss_options(recipe, objective, C, radius, radius_share, softness, saturation)
+            recipes.loss_options(recipe, objective, C, radius, radius_share, softness, saturation)
         )
-        self.method, self.learning_rate, self.refresh_every = _recipes.optimizer_options(
+        self.method, self.learning_rate, self.refresh_every = recipes.optimizer_options(
             recipe, method, learning_rate, refresh_every
         )
         self.projection = None
         if self.contractive is not False:
-            self.projection = checked_schedule(_recipes.chosen(recipe, "projection", projection))
-        _arguments.unused("projection", projection, self.projection is None, "contractive=False")
+            self.projection = checked_schedule(recipes.chosen(recipe, "projection", projection))
+        arguments.unused("projection", projection, self.projection is None, "contractive=False")
         # Rounding raw inputs to half precision would come before their centring.
         self.autocast = False
         self.body = body
@@ -142,7 +144,7 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
 
     def build(self, input_shape: tuple) -> None:
         self.input_shape = (None, *input_shape[1:])
-        *seeds, head_seed = _arguments.seeds_from(self.seed, len(self.hidden_units or ()) + 1)
+        *seeds, head_seed = arguments.seeds_from(self.seed, len(self.hidden_units or ()) + 1)
         if self.body is None:
             options = {"seeds": seeds, "contractive": self.contractive, "dtype": self.dtype_policy}
             self.body = dense_body(input_shape[1:], self.hidden_units, self.activation, **options)
@@ -187,9 +189,9 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         """Configure training as `keras.Model.compile` does; what is left out keeps the recipe's."""
         self._own_optimizer, self._own_loss = optimizer is None, loss is None
         if optimizer is None:
-            optimizer = _recipes.make_optimizer(self.method, self.learning_rate, self.refresh_every)
+            optimizer = recipes.make_optimizer(self.method, self.learning_rate, self.refresh_every)
         if loss is None:
-            loss = _recipes.make_loss(
+            loss = recipes.make_loss(
                 self.objective, self.radius, softness=self.softness, saturation=self.saturation
             )
         super().compile(optimizer, loss, **kwargs)
@@ -243,10 +245,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         callbacks = [*self._own_callbacks(callbacks, data.survey.batches), data.counter, *callbacks]
         kwargs.setdefault("validation_batch_size", data.batch_size)
         compiled_steps = self.steps_per_execution
-        if _batches.can_group_steps(
-            self, callbacks, steps_per_epoch, kwargs.get("validation_steps")
-        ):
-            self.steps_per_execution = _batches.STEPS_A_CALL
+        if can_group_steps(self, callbacks, steps_per_epoch, kwargs.get("validation_steps")):
+            self.steps_per_execution = GROUPED_STEPS
         try:
             history = super().fit(
                 data.batches,
@@ -342,9 +342,7 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             auto = self.projection == "auto"
             own.append(SVDProjection("epoch" if auto and tangent else self.projection))
         if self._own_optimizer:
-            own.append(
-                _recipes.CosineDecay(batches) if tangent else _recipes.StepDecay(self.learning_rate)
-            )
+            own.append(CosineDecay(batches) if tangent else StepDecay(self.learning_rate))
         return own
 
     def get_config(self) -> dict[str, Any]:
@@ -356,7 +354,7 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             "saturation",
             "recipe",
             "seed",
-            *_recipes.RECIPES["default"],
+            *recipes.RECIPES["default"],
         )
         config = {name: getattr(self, name) for name in options}
         if self.radius is None and self.objective == "radius":

@@ -5,13 +5,13 @@ from typing import Any
 
 import keras
 
-from crn_keras import _arguments
-from crn_keras._backend import serializable
 from crn_keras.layers import RandomFeatures, Standardization
-from crn_keras.models._selection import MOST_DEPTH, Plan
-from crn_keras.models._stack import Solve
 from crn_keras.models.layerwise import LayerwiseModel
 from crn_keras.numerics.svm import solve_least_squares
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import serializable
+from crn_keras.stacking.selection import MOST_DEPTH, Plan
+from crn_keras.stacking.stack import Solve
 
 
 @serializable
@@ -56,10 +56,10 @@ class DCN(LayerwiseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_classes, features, seed, **kwargs)
-        self.depth = None if depth is None else _arguments.integer("depth", depth)
-        self.hidden_units = _arguments.integer("hidden_units", hidden_units)
-        self.C = None if C is None else _arguments.positive("C", C)
-        self.gain = None if gain is None else _arguments.positive("gain", gain)
+        self.depth = None if depth is None else arguments.integer("depth", depth)
+        self.hidden_units = arguments.integer("hidden_units", hidden_units)
+        self.C = None if C is None else arguments.positive("C", C)
+        self.gain = None if gain is None else arguments.positive("gain", gain)
         self.compile()
 
     def _first_plan(self, rows: int, width: int) -> tuple[Plan, list[str]]:
@@ -67,7 +67,7 @@ class DCN(LayerwiseModel):
         return plan, [name for name in plan if not getattr(self, name)]
 
     def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
-        seeds = _arguments.seeds_from(self.seed, plan["depth"])
+        seeds = arguments.seeds_from(self.seed, plan["depth"])
         options: dict[str, Any] = {
             "gain": plan["gain"],
             "activation": "sigmoid",

@@ -8,20 +8,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._backend import Tensor
-from crn_keras._distribution import measure_batch, placement_of, strategy_scope
-from crn_keras._internals import ReplacesLayers
-from crn_keras._sources import is_batched
+from crn_keras.distribution.strategies import measure_batch, placement_of, strategy_scope
+from crn_keras.feeding import batches
+from crn_keras.feeding.reading import check_row_shape, read_rows
+from crn_keras.feeding.sources import is_batched
 from crn_keras.losses import SVMLoss
-from crn_keras.models import _batches
-from crn_keras.models._classifier import Classifier
-from crn_keras.models._reading import check_row_shape, read_rows
-from crn_keras.models._selection import Plan, Selection
-from crn_keras.models._solution_store import remembered
-from crn_keras.models._stack import Rows, Solve, Stack
+from crn_keras.models.classifier import Classifier
 from crn_keras.numerics.blocks import RowStore, row_blocks
 from crn_keras.numerics.validation import stratified_folds
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import Tensor
+from crn_keras.runtime.internals import ReplacesLayers
+from crn_keras.stacking.selection import Plan, Selection
+from crn_keras.stacking.solution_store import remembered
+from crn_keras.stacking.stack import Rows, Solve, Stack
 
 
 class LayerwiseModel(ReplacesLayers, Classifier):
@@ -38,13 +38,13 @@ class LayerwiseModel(ReplacesLayers, Classifier):
 
     def __init__(self, num_classes: int, features: Any, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
-        self.num_classes = _arguments.integer("num_classes", num_classes, minimum=2)
+        self.num_classes = arguments.integer("num_classes", num_classes, minimum=2)
         if features is not None and not hasattr(features, "encode"):
             raise ValueError(
                 f"`features` must be a `PatchCoder` or a `VectorCoder`. Received: {features!r}"
             )
         self.features = features
-        self.seed = _arguments.seed(seed)
+        self.seed = arguments.seed(seed)
         self.flatten = keras.layers.Flatten(dtype="float32")
         self.plan: Plan | None = None
 
@@ -105,7 +105,7 @@ class LayerwiseModel(ReplacesLayers, Classifier):
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """Choose the loss and the metrics that are reported. They do not change what is solved."""
-        _arguments.unused("optimizer", optimizer, True, "a model that is trained by convex solves")
+        arguments.unused("optimizer", optimizer, True, "a model that is trained by convex solves")
         super().compile(None, loss or self._default_loss(), **kwargs)
 
     def fit(
@@ -154,7 +154,7 @@ class LayerwiseModel(ReplacesLayers, Classifier):
         rows = Rows(*read_rows(x, y, sample_weight, self.num_classes))
         validation = None
         if validation_data is not None:
-            _arguments.unused(
+            arguments.unused(
                 "validation_split", validation_split or None, True, "`validation_data`"
             )
             inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(
@@ -164,10 +164,10 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             check_row_shape(validation.x.shape[1:], rows.x.shape[1:])
         elif validation_split:
             rows, validation = (
-                Rows(*part) for part in _batches.split_off_validation(rows, validation_split)
+                Rows(*part) for part in batches.split_off_validation(rows, validation_split)
             )
         if class_weight is not None:
-            table = _batches.class_weight_table(class_weight, self.num_classes)
+            table = batches.class_weight_table(class_weight, self.num_classes)
             rows = rows._replace(weights=rows.weights * table[rows.labels])
         if not rows.weights.any():
             raise ValueError("Expected some weight on the training rows. Received: all zeros")

@@ -5,13 +5,13 @@ from typing import Any
 
 import keras
 
-from crn_keras import _arguments
-from crn_keras._backend import serializable
 from crn_keras.losses import SVMLoss
-from crn_keras.models._selection import Plan
-from crn_keras.models._stack import Solve
 from crn_keras.models.layerwise import LayerwiseModel
 from crn_keras.numerics.svm import LOSSES, solve_svm
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import serializable
+from crn_keras.stacking.selection import Plan
+from crn_keras.stacking.stack import Solve
 
 
 class SVMLayerwiseModel(LayerwiseModel):
@@ -27,10 +27,10 @@ class SVMLayerwiseModel(LayerwiseModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.C = None if C is None else _arguments.positive("C", C)
-        self.svm_loss = _arguments.one_of("loss", loss, LOSSES)
-        self.tolerance = _arguments.positive("tolerance", tolerance)
-        self.max_iterations = _arguments.integer("max_iterations", max_iterations)
+        self.C = None if C is None else arguments.positive("C", C)
+        self.svm_loss = arguments.one_of("loss", loss, LOSSES)
+        self.tolerance = arguments.positive("tolerance", tolerance)
+        self.max_iterations = arguments.integer("max_iterations", max_iterations)
         self.compile()
 
     def _default_loss(self) -> keras.losses.Loss:

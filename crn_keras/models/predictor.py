@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor, serializable
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 @serializable

@@ -5,12 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from crn_keras import _arguments
-from crn_keras._backend import serializable
 from crn_keras.layers import RandomFeatures, RecursiveProjection, Standardization
 from crn_keras.layers.stacking import MIXINGS
-from crn_keras.models._selection import MOST_DEPTH, Plan
 from crn_keras.models.linear_svm import SVMLayerwiseModel
+from crn_keras.plumbing import arguments
+from crn_keras.runtime.backend import serializable
+from crn_keras.stacking.selection import MOST_DEPTH, Plan
 
 _NARROW = 256
 _LARGEST_SHIFT = 2.0
@@ -88,17 +88,17 @@ class R2SVM(SVMLayerwiseModel):
             "max_iterations": max_iterations,
         }
         super().__init__(num_classes, features, seed, **solver, **kwargs)
-        self.depth = None if depth is None else _arguments.integer("depth", depth)
-        self.beta = _arguments.positive("beta", beta)
-        self.recipe = _arguments.one_of("recipe", recipe, ("default", "paper"))
-        self.width = None if width is None else _arguments.integer("width", width, minimum=0)
-        self.gain = None if gain is None else _arguments.positive("gain", gain)
-        self.mixing = _arguments.one_of("mixing", mixing, MIXINGS)
+        self.depth = None if depth is None else arguments.integer("depth", depth)
+        self.beta = arguments.positive("beta", beta)
+        self.recipe = arguments.one_of("recipe", recipe, ("default", "paper"))
+        self.width = None if width is None else arguments.integer("width", width, minimum=0)
+        self.gain = None if gain is None else arguments.positive("gain", gain)
+        self.mixing = arguments.one_of("mixing", mixing, MIXINGS)
         if score_folds is not None:
-            self.score_folds = _arguments.integer("score_folds", score_folds, minimum=2)
+            self.score_folds = arguments.integer("score_folds", score_folds, minimum=2)
         for name, value in (("width", width), ("gain", gain)):
-            _arguments.unused(name, value, recipe == "paper", "recipe='paper'")
-        _arguments.unused("gain", gain, width == 0, "width=0")
+            arguments.unused(name, value, recipe == "paper", "recipe='paper'")
+        arguments.unused("gain", gain, width == 0, "width=0")
 
     def _first_plan(self, rows: int, width: int) -> tuple[Plan, list[str]]:
         widened = self.width
@@ -115,7 +115,7 @@ class R2SVM(SVMLayerwiseModel):
         return plan, [name for name, value in settled.items() if not value]
 
     def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
-        seeds = _arguments.seeds_from(self.seed, plan["depth"])
+        seeds = arguments.seeds_from(self.seed, plan["depth"])
         front: list[keras.Layer] = []
         if self.recipe == "default":
             front.append(Standardization(dtype="float32"))

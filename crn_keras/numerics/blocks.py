@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from crn_keras._files import cache_folder
+from crn_keras.plumbing.files import cache_folder
 
 BLOCK_VALUES = 2**19
 # A read can map this much around the bytes that it wants.

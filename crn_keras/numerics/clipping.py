@@ -3,7 +3,7 @@
 import scipy.linalg
 from keras import ops
 
-from crn_keras._backend import (
+from crn_keras.runtime.backend import (
     Tensor,
     as_tensor,
     cond,

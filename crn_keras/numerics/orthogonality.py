@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from crn_keras._backend import Tensor
+from crn_keras.runtime.backend import Tensor
 
 # Muon's odd polynomial. It more than triples small singular values, and keeps all below 1.21.
 _STEEP_QUINTIC = (3.4445, -4.775, 2.0315)

@@ -12,10 +12,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from crn_keras import __version__, _arguments, zoo
-from crn_keras._files import write_atomically
+from crn_keras import __version__, zoo
 from crn_keras.numerics.blocks import subset
 from crn_keras.numerics.validation import stratified_folds
+from crn_keras.plumbing import arguments
+from crn_keras.plumbing.files import write_atomically
 from crn_keras.reproduce import datasets
 from crn_keras.reproduce.experiments import Experiment, Row, Size, experiment_named
 from crn_keras.reproduce.features import Features, FeatureStore
@@ -46,7 +47,7 @@ def run(
     experiment, size, out = experiment_named(name), size or Size(), Path(out)
     for option, value in size._asdict().items():
         if option != "bfloat16" and value is not None:
-            _arguments.integer(option, value)
+            arguments.integer(option, value)
     rows = [r for r in experiment.rows if any(t.lower() in r.label.lower() for t in only or [""])]
     if not rows:
         raise ValueError(
@@ -55,7 +56,7 @@ def run(
     has_no_network = all(zoo.PRESETS[row.preset].model != "crn" for row in rows)
     for option in ("shrink", "epochs", "bfloat16"):
         is_given = getattr(size, option) != getattr(Size(), option)
-        _arguments.unused(option, is_given or None, has_no_network, "models that are not CRNs")
+        arguments.unused(option, is_given or None, has_no_network, "models that are not CRNs")
 
     train, test = datasets.load(experiment.data, Path(data) if data else None)
     train, test = train.first(size.train_rows), test.first(size.test_rows)

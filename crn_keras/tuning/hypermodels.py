@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import keras_tuner
 
+from crn_keras.descent.recipes import RECIPES
 from crn_keras.metrics import CertifiedAccuracy
 from crn_keras.models import CRN, R2SVM
-from crn_keras.models._recipes import RECIPES
 from crn_keras.tuning import spaces
 
 

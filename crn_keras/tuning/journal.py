@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from crn_keras._files import write_atomically
+from crn_keras.plumbing.files import write_atomically
 
 FORMAT_VERSION = 2
 

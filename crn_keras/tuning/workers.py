@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from crn_keras._internals import serve_oracle
+from crn_keras.runtime.internals import serve_oracle
 from crn_keras.tuning.oracle import JournalOracle
 
 logger = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 
 from crn_keras import __version__
-from crn_keras._files import UNFINISHED, new_file
 from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.numerics.placement import ALONE, Placement
+from crn_keras.plumbing.files import UNFINISHED, new_file
 
 logger = logging.getLogger(__name__)
 

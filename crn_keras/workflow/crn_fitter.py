@@ -6,8 +6,8 @@ import keras
 import numpy as np
 
 from crn_keras import models
-from crn_keras._sources import uniform_sample
 from crn_keras.certification import certify
+from crn_keras.feeding.sources import uniform_sample
 from crn_keras.numerics.blocks import subset
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.numerics.relevance import column_relevance

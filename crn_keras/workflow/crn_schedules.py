@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crn_keras.models._batches import STEPS_A_CALL
+from crn_keras.descent.grouping import GROUPED_STEPS
 from crn_keras.workflow.settings import Settings
 
 SMALL_ROWS = 5_000
@@ -32,13 +32,13 @@ class Schedule(NamedTuple):
 
 
 def in_whole_rounds(steps: int) -> int:
-    return math.ceil(steps / (ROUNDS * STEPS_A_CALL)) * ROUNDS * STEPS_A_CALL
+    return math.ceil(steps / (ROUNDS * GROUPED_STEPS)) * ROUNDS * GROUPED_STEPS
 
 
 def steps_a_pass(rows: int, batch_size: int) -> int:
     """Return the steps of about one pass; of a long one, as many as fill whole calls."""
     steps = math.ceil(rows / batch_size)
-    return STEPS_A_CALL * round(steps / STEPS_A_CALL) if steps > 10 * STEPS_A_CALL else steps
+    return GROUPED_STEPS * round(steps / GROUPED_STEPS) if steps > 10 * GROUPED_STEPS else steps
 
 
 def has_columns(x: np.ndarray) -> bool:

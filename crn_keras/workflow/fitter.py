@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from crn_keras._distribution import plain_copy
+from crn_keras.distribution.strategies import plain_copy
 from crn_keras.numerics.blocks import RowStore, blocks_of, subset
 from crn_keras.numerics.calibration import fit_sharpness
 from crn_keras.numerics.validation import held_out_masks

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import filelock
 
 from crn_keras import __version__, register_classes, zoo
-from crn_keras._files import UNFINISHED, flush_to_disk, staging_folder
 from crn_keras.data.examples import Layout
+from crn_keras.plumbing.files import UNFINISHED, flush_to_disk, staging_folder
 
 FORMAT_VERSION = 1
 MODEL, METRICS, RECORD, REPORT, SERVING = (

@@ -17,9 +17,9 @@ from typing import Any
 import keras_tuner
 import numpy as np
 
-from crn_keras import _arguments
 from crn_keras.data import Splits, load
 from crn_keras.numerics.blocks import RowStore, as_rows, is_on_disk, save_rows
+from crn_keras.plumbing import arguments
 from crn_keras.tuning import spaces
 from crn_keras.tuning.journal import Journal
 from crn_keras.tuning.oracle import FunctionTuner, JournalOracle, best_trial
@@ -56,7 +56,7 @@ def tune(
     """
     plan, folder = search or Search(), Path(out).resolve()
     plan.check(settings or Settings())
-    _arguments.unused("strategy", options.get("strategy"), True, "a search")
+    arguments.unused("strategy", options.get("strategy"), True, "a search")
 
     def fit(
         x: RowStore, labels: np.ndarray, num_classes: int, settings: Settings, **options: Any

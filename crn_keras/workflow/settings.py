@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from crn_keras import _arguments
+from crn_keras.plumbing import arguments
 from crn_keras.zoo.presets import preset_named
 
 # Each model, with the settings that apply to it alone.
@@ -53,13 +53,13 @@ class Settings:
             raise ValueError(f"The preset {self.preset} is a {preset.model}, not a {self.model}.")
         object.__setattr__(self, "model", preset.model if preset else self.model or "crn")
         object.__setattr__(self, "backbone", self.backbone or (preset and preset.backbone))
-        own = MODELS[_arguments.one_of("model", self.model, MODELS)]
-        _arguments.integer("seed", self.seed, minimum=0)
+        own = MODELS[arguments.one_of("model", self.model, MODELS)]
+        arguments.integer("seed", self.seed, minimum=0)
         for name in sorted({name for names in MODELS.values() for name in names}):
             value = getattr(self, name)
-            _arguments.unused(name, value, name not in own, f"the model {self.model}")
+            arguments.unused(name, value, name not in own, f"the model {self.model}")
             if value is not None:
-                check = _arguments.positive if name in ("radius", "C") else _arguments.integer
+                check = arguments.positive if name in ("radius", "C") else arguments.integer
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)
 
@@ -88,14 +88,14 @@ class Search:
     workers: int = 1
 
     def check(self, settings: Settings) -> None:
-        _arguments.one_of("model", settings.model, ("crn", "r2svm"))
-        _arguments.unused("preset", settings.preset, True, "a search")
-        _arguments.unused(
+        arguments.one_of("model", settings.model, ("crn", "r2svm"))
+        arguments.unused("preset", settings.preset, True, "a search")
+        arguments.unused(
             "certified_at", self.certified_at, settings.model != "crn", "the model r2svm"
         )
         for name, minimum in (("trials", 1), ("folds", 2), ("workers", 1)):
             if getattr(self, name) is not None:
-                _arguments.integer(name, getattr(self, name), minimum)
+                arguments.integer(name, getattr(self, name), minimum)
         for name in ("minutes", "certified_at"):
             if getattr(self, name) is not None:
-                _arguments.positive(name, getattr(self, name))
+                arguments.positive(name, getattr(self, name))

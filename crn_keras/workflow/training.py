@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from crn_keras import data
-from crn_keras._distribution import KerasPlacement
 from crn_keras.data import Examples, Splits
 from crn_keras.data.labels import class_names_of
+from crn_keras.distribution.strategies import KerasPlacement
 from crn_keras.export import to_serving
 from crn_keras.models import Predictor
 from crn_keras.models.predictor import positions_of

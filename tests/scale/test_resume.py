@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from helpers import blobs
 
-from crn_keras import _files, data, workflow
+from crn_keras import data, workflow
 from crn_keras.cli import main
 from crn_keras.models import R2SVM, linear_svm
+from crn_keras.plumbing import files
 
 X, Y = blobs(31_000, 6, spread=1.0)
 
@@ -65,7 +66,7 @@ def test_a_full_disk_costs_no_finished_work(solves, tmp_path, monkeypatch):
     workflow.train(source, out, settings=workflow.Settings(model="linear-svm", C=1.0))
     before = (out / "model.keras").read_bytes()
     options = {"settings": workflow.Settings(model="r2svm", C=1.0, depth=2), "overwrite": True}
-    flushes, fsync = [], _files.os.fsync
+    flushes, fsync = [], files.os.fsync
 
     def fail_from(count):
         def flush(descriptor):
@@ -74,7 +75,7 @@ def test_a_full_disk_costs_no_finished_work(solves, tmp_path, monkeypatch):
                 raise OSError(errno.ENOSPC, "No space left on device")
             fsync(descriptor)
 
-        monkeypatch.setattr(_files.os, "fsync", flush)
+        monkeypatch.setattr(files.os, "fsync", flush)
         with pytest.raises(OSError, match="No space"):
             workflow.train(source, out, **options)
         assert (out / "model.keras").read_bytes() == before
@@ -82,7 +83,7 @@ def test_a_full_disk_costs_no_finished_work(solves, tmp_path, monkeypatch):
     fail_from(4)
     assert len(list(tmp_path.glob("run.resume/*"))) == 3
     fail_from(10**6)
-    monkeypatch.setattr(_files.os, "fsync", fsync)
+    monkeypatch.setattr(files.os, "fsync", fsync)
     solves.clear()
     workflow.train(source, out, **options)
     assert not solves

@@ -9,8 +9,10 @@ from helpers import accuracy, blobs, run_python
 from crn_keras import certify, data, workflow
 from crn_keras.data import limits
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.feeding import reading
+from crn_keras.feeding.batches import array_batches
 from crn_keras.layers import VectorCoder
-from crn_keras.models import CRN, DCN, R2SVM, LinearSVM, _batches, _reading
+from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
 from crn_keras.numerics import blocks
 from crn_keras.numerics.blocks import DiskRows, as_rows
 
@@ -70,10 +72,10 @@ def test_a_mapped_array_trains_the_same_layerwise_model(name, tmp_path):
 
 @pytest.mark.parametrize("order", ["sorted", "reshuffled"])
 def test_the_order_of_a_dataset_does_not_change_a_stack(order, monkeypatch):
-    monkeypatch.setattr(_reading, "MOST_BYTES_HELD", 10_000)
+    monkeypatch.setattr(reading, "MOST_BYTES_HELD", 10_000)
     rows = tf.data.Dataset.from_tensor_slices((X[BY_CLASS], Y[BY_CLASS]))
     batches = (rows if order == "sorted" else rows.shuffle(len(X))).batch(500)
-    assert isinstance(_reading.read_rows(batches, None, None, 4)[0], DiskRows)
+    assert isinstance(reading.read_rows(batches, None, None, 4)[0], DiskRows)
     models = (R2SVM(4, depth=3, C=0.01, width=0, tolerance=1e-5, seed=0) for _ in range(2))
     found, expected = scores_after(next(models), batches), scores_after(next(models), X, Y)
     np.testing.assert_allclose(found, expected, atol=0.02)
@@ -87,8 +89,8 @@ def test_settings_are_chosen_alike_from_disk(tmp_path):
 
 
 def test_a_crn_learns_as_well_from_rows_sorted_by_class(tmp_path, monkeypatch):
-    monkeypatch.setattr(_batches, "_WINDOW_VALUES", 50 * 600)
-    monkeypatch.setattr(_batches, "_RUNS_A_WINDOW", 60)
+    monkeypatch.setattr("crn_keras.feeding.batches._WINDOW_VALUES", 50 * 600)
+    monkeypatch.setattr("crn_keras.feeding.batches._RUNS_A_WINDOW", 60)
     x, y = X[BY_CLASS], Y[BY_CLASS]
     batches = tf.data.Dataset.from_tensor_slices((x, y)).batch(50)
 
@@ -105,13 +107,13 @@ def test_a_crn_learns_as_well_from_rows_sorted_by_class(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_batches_cover_each_pass_and_can_start_anywhere(on_disk, tmp_path, monkeypatch):
-    monkeypatch.setattr(_batches, "_WINDOW_VALUES", 40)
-    monkeypatch.setattr(_batches, "_RUNS_A_WINDOW", 10)
+    monkeypatch.setattr("crn_keras.feeding.batches._WINDOW_VALUES", 40)
+    monkeypatch.setattr("crn_keras.feeding.batches._RUNS_A_WINDOW", 10)
     x = np.arange(95.0)[:, None]
     arrays = (as_rows(mapped(tmp_path, x)) if on_disk else x, np.arange(95))
 
     def rows(steps_done):
-        batches = _batches.array_batches(arrays, 10, seed=1, steps_done=steps_done)
+        batches = array_batches(arrays, 10, seed=1, steps_done=steps_done)
         return np.vstack([np.column_stack(batch) for batch in batches.take(20 - steps_done)])
 
     whole = rows(0)

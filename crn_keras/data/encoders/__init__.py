@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crn_keras import _arguments
 from crn_keras.data import small_cnn
 from crn_keras.data.encoders.arrays import ArrayEncoder, array_encoder_for
 from crn_keras.data.encoders.base import Encoder
@@ -14,6 +13,7 @@ from crn_keras.data.encoders.images import ImageEncoder, image_encoder_for, smal
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.blocks import as_rows
+from crn_keras.plumbing import arguments
 
 __all__ = ["ArrayEncoder", "Encoder", "ImageEncoder", "TableEncoder", "encoder_for"]
 
@@ -39,9 +39,9 @@ def encoder_for(
     """
     x = x.sample() if isinstance(x, StreamedTable) else x
     is_table = isinstance(x, pd.DataFrame)
-    _arguments.unused("backbone", backbone, is_table, "a table")
+    arguments.unused("backbone", backbone, is_table, "a table")
     for name, columns in (("categorical", categorical), ("ignore", ignore)):
-        _arguments.unused(name, columns or None, not is_table, "data that have no named columns")
+        arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
         return table_encoder_for(x, categorical, ignore)
     x = as_rows(x)

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor, float64_allowed
-from crn_keras._sources import is_batched, numpy_batches
 from crn_keras.certification.fold import InputError
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.feeding.sources import is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
 from crn_keras.numerics.precision import FLOAT32
+from crn_keras.runtime.backend import Tensor, float64_allowed
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"

@@ -12,11 +12,11 @@ import PIL.Image
 from keras import ops
 from tqdm import tqdm
 
-from crn_keras._backend import Tensor, compiled, serializable
 from crn_keras.data import backbones, limits, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.data.feature_cache import FeatureCache
 from crn_keras.numerics.blocks import blocks_of
+from crn_keras.runtime.backend import Tensor, compiled, serializable
 
 _LARGEST_SIDE = 64
 _MIXED_SIDE = 32

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crn_keras._backend import Tensor, serializable
 from crn_keras.data import columns
 from crn_keras.data.columns import Categorical, Numeric
 from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.numbers import MISSING
+from crn_keras.runtime.backend import Tensor, serializable
 
 
 @serializable

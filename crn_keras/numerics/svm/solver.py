@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from crn_keras import _arguments
 from crn_keras.numerics.blocks import RowStore, as_rows, row_blocks
 from crn_keras.numerics.svm.design import Design
 from crn_keras.numerics.svm.machines import Machines
+from crn_keras.plumbing import arguments
 
 LOSSES = ("squared_hinge", "hinge")
 # Machines are solved in groups whose working arrays have at most this many values each.
@@ -72,7 +72,7 @@ def solve_svm(
     Warns:
         ConvergenceWarning: `max_iterations` was reached.
     """
-    hinge = _arguments.one_of("loss", loss, LOSSES) == "hinge"
+    hinge = arguments.one_of("loss", loss, LOSSES) == "hinge"
     design, costs, classes = _problem(x, labels, num_classes, C, sample_weight)
     if start is None:
         coordinates = np.zeros((len(classes), design.matrix.shape[1]))
@@ -167,7 +167,7 @@ def _problem(
     if weights.shape != (rows,) or not (weights.min() >= 0 and 0 < weight < np.inf):
         raise ValueError(f"Expected {rows} finite, non-negative sample weights, not all zero.")
     classes = np.arange(1 if num_classes == 2 else 0, num_classes)
-    return design, _arguments.positive("C", C) * weights, classes
+    return design, arguments.positive("C", C) * weights, classes
 
 
 def _signs(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from crn_keras._internals import moving_averages
 from crn_keras.constraints import contractive_kernels, pauses_of, restore_contraction
+from crn_keras.runtime.internals import moving_averages
 
 
 class ProjectsBetweenSteps:

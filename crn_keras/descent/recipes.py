@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 
-from crn_keras import _arguments, losses
+from crn_keras import losses
 from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.optimizers import TangentAdam, TangentMuon
+from crn_keras.plumbing import arguments
 
 _DEFAULT = {
     "activation": "maxmin",
@@ -59,8 +60,8 @@ def body_options(
     if body is None:
         widths = _HIDDEN_UNITS if hidden_units is None else hidden_units
         return (
-            tuple(_arguments.integer("hidden_units", width) for width in widths),
-            _arguments.one_of("activation", chosen(recipe, "activation", activation), ACTIVATIONS),
+            tuple(arguments.integer("hidden_units", width) for width in widths),
+            arguments.one_of("activation", chosen(recipe, "activation", activation), ACTIVATIONS),
             chosen(recipe, "contractive", contractive),
             chosen(recipe, "scale_inputs", scale_inputs),
         )
@@ -70,8 +71,8 @@ def body_options(
             f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
             "For several inputs, end a functional model in an `SVMHead`."
         )
-    _arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
-    _arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
+    arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
+    arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
     return None, None, None, None
 
 
@@ -79,28 +80,28 @@ def loss_options(
     recipe: str, objective: Any, C: Any, radius: Any, share: Any, softness: Any, saturation: Any
 ) -> tuple:
     """Return the arguments after `recipe`, checked and filled in where the objective has them."""
-    objective = _arguments.one_of("objective", chosen(recipe, "objective", objective), OBJECTIVES)
+    objective = arguments.one_of("objective", chosen(recipe, "objective", objective), OBJECTIVES)
     reason = f"objective={objective!r}"
-    _arguments.unused("C", C, objective not in SVM_OBJECTIVES, reason)
-    _arguments.unused("radius_share", share, radius is not None, "`radius`")
+    arguments.unused("C", C, objective not in SVM_OBJECTIVES, reason)
+    arguments.unused("radius_share", share, radius is not None, "`radius`")
     if objective in SVM_OBJECTIVES:
-        C = _arguments.positive("C", chosen(recipe, "C", C))
+        C = arguments.positive("C", chosen(recipe, "C", C))
     if objective == "radius":
-        softness = _arguments.positive("softness", chosen(recipe, "softness", softness))
+        softness = arguments.positive("softness", chosen(recipe, "softness", softness))
     else:
-        _arguments.all_unused(reason, radius=radius, radius_share=share)
-        _arguments.all_unused(reason, softness=softness, saturation=saturation)
-    radius = None if radius is None else _arguments.positive("radius", radius)
-    share = _arguments.positive("radius_share", _RADIUS_SHARE if share is None else share)
+        arguments.all_unused(reason, radius=radius, radius_share=share)
+        arguments.all_unused(reason, softness=softness, saturation=saturation)
+    radius = None if radius is None else arguments.positive("radius", radius)
+    share = arguments.positive("radius_share", _RADIUS_SHARE if share is None else share)
     return objective, C, radius, share, softness, saturation
 
 
 def optimizer_options(recipe: str, method: Any, learning_rate: Any, refresh_every: Any) -> tuple:
     """Return the arguments after `recipe`, checked and filled in where the method has them."""
-    method = _arguments.one_of("method", chosen(recipe, "method", method), METHODS)
-    rate = _arguments.positive("learning_rate", chosen(recipe, "learning_rate", learning_rate))
+    method = arguments.one_of("method", chosen(recipe, "method", method), METHODS)
+    rate = arguments.positive("learning_rate", chosen(recipe, "learning_rate", learning_rate))
     refreshes = method == "tangent_adam"
-    _arguments.unused("refresh_every", refresh_every, not refreshes, f"method={method!r}")
+    arguments.unused("refresh_every", refresh_every, not refreshes, f"method={method!r}")
     return method, rate, chosen(recipe, "refresh_every", refresh_every) if refreshes else None
 
 
@@ -122,34 +123,3 @@ def make_optimizer(
     if method == "tangent_muon":
         return TangentMuon(learning_rate)
     return TangentAdam(learning_rate, refresh_every=refresh_every)
-
-
-class StepDecay(keras.callbacks.Callback):
-    """The paper's schedule: a tenth of the learning rate after every 20 epochs."""
-
-    def __init__(self, learning_rate: float) -> None:
-        super().__init__()
-        self.learning_rate = learning_rate
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # Set only where it steps, so that the user's own callbacks can change it in between.
-        if epoch and epoch % 20 == 0:
-            self.model.optimizer.learning_rate = self.learning_rate / 10 ** (epoch // 20)
-
-
-class CosineDecay(keras.callbacks.Callback):
-    """Tells a `TangentOptimizer` how far the fit has come."""
-
-    def __init__(self, batches: int | None) -> None:
-        super().__init__()
-        self.batches = batches
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        batches = self.params["steps"] or self.batches
-        if batches:
-            steps = batches / (self._optimizer.gradient_accumulation_steps or 1)
-            self._optimizer.anneal(epoch * steps, self.params["epochs"] * steps)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer).stop_annealing()

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from crn_keras._files import new_file
-from crn_keras.models._stack import Solve
 from crn_keras.numerics.svm import Design, Solution
+from crn_keras.plumbing.files import new_file
+from crn_keras.stacking.stack import Solve
 
 
 def remembered(solve: Any, folder: str | os.PathLike) -> Solve:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from crn_keras import _arguments
-from crn_keras._labels import class_ids
-from crn_keras._sources import as_array, is_batched, numpy_batches
+from crn_keras.feeding.labels import class_ids
+from crn_keras.feeding.sources import as_array, is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, blocks_of, collect, first_non_finite_row
+from crn_keras.plumbing import arguments
 
 # A source of batches that holds more than this is copied to disk.
 MOST_BYTES_HELD = 2**27
@@ -63,8 +63,8 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     return weights
 
 
-def refuse_beside_batches(**arguments: Any) -> None:
-    _arguments.all_unused("a dataset, which holds its own", **arguments)
+def refuse_beside_batches(**given: Any) -> None:
+    arguments.all_unused("a dataset, which holds its own", **given)
 
 
 def read_rows(

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crn_keras._sources import as_array, is_endless, numpy_batches, uniform_sample
-from crn_keras.models._reading import checked_rows
+from crn_keras.feeding.reading import checked_rows
+from crn_keras.feeding.sources import as_array, is_endless, numpy_batches, uniform_sample
 from crn_keras.numerics.blocks import RowStore
 
 _SAMPLE_ROWS = 8192

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from crn_keras.models._stack import Rows, Solve, Stack
 from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
+from crn_keras.stacking.stack import Rows, Solve, Stack
 
 Plan = dict[str, Any]
 

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor, full_float32
-from crn_keras._watching import note_pass
 from crn_keras.numerics.placement import HOST, Host, Placement
+from crn_keras.runtime.backend import Tensor, full_float32
+from crn_keras.runtime.watching import note_pass
 
 # Below this many values, the host has finished before a GPU has started.
 _WORTH_A_GPU = 2**22

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from crn_keras import _arguments
-from crn_keras._sources import as_array, is_batched
-from crn_keras.models import _batches, _reading
-from crn_keras.models._survey import Survey, survey_batches, survey_rows
+from crn_keras.feeding import batches, reading
+from crn_keras.feeding.sources import as_array, is_batched
+from crn_keras.feeding.survey import Survey, survey_batches, survey_rows
 from crn_keras.numerics.blocks import is_on_disk
+from crn_keras.plumbing import arguments
 
 
 class TrainingData(NamedTuple):
@@ -25,7 +25,7 @@ class TrainingData(NamedTuple):
     validation: Any
     batch_size: int | None
     class_weight: Any
-    counter: _batches.EpochCounter
+    counter: batches.EpochCounter
 
 
 def training_data(
@@ -43,26 +43,26 @@ def training_data(
     """Check `(x, y, sample_weight)` and batch them; in a random order if there is a `seed`."""
     x, y, sample_weight = given
     arrays: tuple = ()
-    counter = _batches.EpochCounter()
+    counter = batches.EpochCounter()
     if is_batched(x):
-        _reading.refuse_beside_batches(y=y, sample_weight=sample_weight)
-        _arguments.unused("validation_split", validation_split or None, True, "a dataset")
+        reading.refuse_beside_batches(y=y, sample_weight=sample_weight)
+        arguments.unused("validation_split", validation_split or None, True, "a dataset")
         survey, x = survey_batches(x, num_classes, steps_per_epoch)
         if survey.is_clumped and seed is not None:
-            arrays = _reading.read_rows(x, None, None, num_classes, labels_as_given=True)
+            arrays = reading.read_rows(x, None, None, num_classes, labels_as_given=True)
             batch_size = survey.batch_size
     else:
-        x, labels = _reading.checked_rows(x, y, num_classes)
+        x, labels = reading.checked_rows(x, y, num_classes)
         arrays = (x, as_array(y)[:])
         if sample_weight is not None:
-            arrays += (_reading.checked_weights(sample_weight, len(x)),)
+            arrays += (reading.checked_weights(sample_weight, len(x)),)
         if validation_split and validation_data is None:
-            arrays, validation_data = _batches.split_off_validation(arrays, validation_split)
+            arrays, validation_data = batches.split_off_validation(arrays, validation_split)
         survey = survey_rows(arrays[0], labels[: len(arrays[0])], arrays[1])
-        batch_size = _arguments.integer("batch_size", 32 if batch_size is None else batch_size)
+        batch_size = arguments.integer("batch_size", 32 if batch_size is None else batch_size)
     if arrays:
         assert batch_size is not None
-        x = _batches.array_batches(
+        x = batches.array_batches(
             arrays,
             batch_size,
             seed=seed,
@@ -72,8 +72,8 @@ def training_data(
     elif hasattr(x, "prefetch"):
         x = x.prefetch(2)
     if class_weight is not None and hasattr(x, "map"):
-        table = _batches.class_weight_table(class_weight, num_classes)
-        x, class_weight = _batches.with_class_weights(x, table), None
+        table = batches.class_weight_table(class_weight, num_classes)
+        x, class_weight = batches.with_class_weights(x, table), None
     validation = _streamed(validation_data, batch_size or 32)
     return TrainingData(x, arrays, survey, validation, batch_size, class_weight, counter)
 
@@ -85,4 +85,4 @@ def _streamed(validation_data: Any, batch_size: int) -> Any:
     arrays = tuple(as_array(part) for part in validation_data if part is not None)
     if not is_on_disk(arrays[0]):
         return validation_data
-    return _batches.array_batches(arrays, batch_size, seed=None, epochs=_batches.EpochCounter())
+    return batches.array_batches(arrays, batch_size, seed=None, epochs=batches.EpochCounter())

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from crn_keras._backend import Tensor, require
+from crn_keras.runtime.backend import Tensor, require
 
 
 def one_hot_labels(labels: Tensor, num_classes: int) -> Tensor:

@@ -1,22 +1,18 @@
 """Training data as the batches that `CRN.fit` hands to Keras."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
-from crn_keras._distribution import strategy_of
-from crn_keras._labels import class_ids
-from crn_keras.callbacks import SVDProjection
-from crn_keras.models._reading import checked_weights
+from crn_keras.feeding.labels import class_ids
+from crn_keras.feeding.reading import checked_weights
 from crn_keras.numerics.blocks import is_on_disk, row_blocks, subset
 
-STEPS_A_CALL = 16
 # Rows on disk are shuffled in windows of this many values, each read as this many random runs.
 _WINDOW_VALUES = 2**23
 _RUNS_A_WINDOW = 1024
-_BATCH_HOOKS = [name for name in vars(keras.callbacks.Callback) if "batch" in name]
 
 
 def class_weight_table(class_weight: Mapping[int, float], num_classes: int) -> np.ndarray:
@@ -149,38 +145,3 @@ def with_class_weights(batches: Any, table: np.ndarray) -> Any:
         return x, y, weights * tf.cast(sample_weight, tf.float32)
 
     return batches.map(weigh)
-
-
-def can_group_steps(model: keras.Model, callbacks: list, *step_limits: int | None) -> bool:
-    """Whether `STEPS_A_CALL` steps can run in one call with nobody able to tell.
-
-    On TensorFlow each call costs about a millisecond, which is most of a small network's step.
-    """
-    return (
-        keras.backend.backend() == "tensorflow"
-        # Under a strategy, the loop that Keras builds around the steps fails.
-        and strategy_of(model) is None
-        and model.steps_per_execution == 1
-        and not model.run_eagerly
-        and all((limit or 0) % STEPS_A_CALL == 0 for limit in step_limits)
-        and not any(map(_watches_batches, callbacks))
-    )
-
-
-def _watches_batches(callback: Any) -> bool:
-    if isinstance(callback, SVDProjection):
-        return callback.every != "epoch"
-    if isinstance(callback, keras.callbacks.ModelCheckpoint | keras.callbacks.BackupAndRestore):
-        return callback.save_freq != "epoch"
-    if (tuner := getattr(callback, "tuner", None)) and _is_stock(callback.on_batch_end):
-        # keras-tuner's callback passes every batch on to the tuner, whose own hooks do nothing.
-        return not (_is_stock(tuner.on_batch_begin) and _is_stock(tuner.on_batch_end))
-    return any(
-        getattr(getattr(callback, name), "__func__", None)
-        is not getattr(keras.callbacks.Callback, name)
-        for name in _BATCH_HOOKS
-    )
-
-
-def _is_stock(hook: Callable) -> bool:
-    return hook.__module__.startswith("keras_tuner.")

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras._distribution import strategy_of
-from crn_keras._internals import BuildsItself
+from crn_keras.distribution.strategies import strategy_of
+from crn_keras.runtime.internals import BuildsItself
 
 
 class MultiWorkerFit(BuildsItself):

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras._backend import Tensor
 from crn_keras.layers import RecursiveProjection, Standardization, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.numerics.blocks import (
@@ -20,6 +19,7 @@ from crn_keras.numerics.blocks import (
 )
 from crn_keras.numerics.placement import ALONE, Placement
 from crn_keras.numerics.svm import Design, Solution
+from crn_keras.runtime.backend import Tensor
 
 
 class Rows(NamedTuple):

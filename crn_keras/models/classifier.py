@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from crn_keras._backend import full_float32
 from crn_keras.metrics import for_margin_scores
+from crn_keras.runtime.backend import full_float32
 
 
 class Classifier(keras.Model):

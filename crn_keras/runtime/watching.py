@@ -5,8 +5,8 @@ import weakref
 
 import keras
 
-from crn_keras._backend import never_compiled
-from crn_keras._internals import running
+from crn_keras.runtime.backend import never_compiled
+from crn_keras.runtime.internals import running
 
 _latest = threading.local()
 # JAX's steps call a model's layers without entering the model, so each layer remembers its models.

@@ -1,0 +1,1 @@
+"""From whatever `fit` is given to checked rows, labels and batches."""

@@ -1,0 +1,1 @@
+"""Where we meet Keras and its three backends beyond `keras.ops`."""
