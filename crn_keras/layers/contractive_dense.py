@@ -14,20 +14,7 @@ from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, affine_in_float64, serializable
 from crn_keras.runtime.watching import note_pass
 
-
-def half_abs(inputs: Tensor) -> Tensor:
-    """Take the absolute value of every other unit. It is `max_min` in turned coordinates."""
-    folds = np.resize([-2.0, 0.0], inputs.shape[-1])
-    # At 0 this has slope 1, where `abs` has 0 and would stop a blank image's gradient.
-    return inputs + ops.relu(inputs * ops.convert_to_tensor(folds.tolist(), inputs.dtype))
-
-
-ACTIVATIONS = {
-    "relu": ops.relu,
-    "maxmin": max_min,
-    "half_abs": half_abs,
-    "linear": lambda inputs: inputs,
-}
+ACTIVATIONS = {"relu": ops.relu, "maxmin": max_min, "linear": lambda inputs: inputs}
 
 
 @serializable
@@ -42,8 +29,7 @@ class ContractiveDense(keras.layers.Layer):
 
     Args:
         units: Width of the output.
-        activation: `"relu"`; `"maxmin"` (see `MaxMin`) or the cheaper `"half_abs"`, the absolute
-            value of every other unit, which both preserve norms; or `"linear"` or `None`.
+        activation: `"relu"`, `"maxmin"` (see `MaxMin`), or `"linear"` or `None` for neither.
         use_bias: Whether to add a bias.
         kernel_initializer: Initializer of the kernel, before its projection.
         sum_dtype: With `"float64"`, predictions take twice as long and round only once. The

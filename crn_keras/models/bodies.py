@@ -36,7 +36,7 @@ def dense_body(
     Args:
         row_shape: The shape of one input row.
         hidden_units: The width of each layer.
-        activation: One of `ContractiveDense`'s; without `contractive`, not `"half_abs"`.
+        activation: `"maxmin"`, `"relu"` or `"linear"`.
         seeds: One for each layer.
         contractive: Whether the layers are `ContractiveDense`.
         dtype: Their policy.
@@ -58,7 +58,7 @@ def convolutional_body(
     *,
     width: int = 128,
     depth: int = 4,
-    hidden_units: Sequence[int] = (256,),
+    hidden_units: Sequence[int] = (256, 128),
     jitter: float = 0.0,
     mirror: bool = False,
     seed: int | None = None,
@@ -91,7 +91,7 @@ def convolutional_body(
     patch = math.ceil(math.sqrt(image_shape[0] * image_shape[1]) / _PATCHES_A_SIDE)
     seeds = arguments.seeds_from(arguments.seed(seed), 3 + len(hidden_units))
 
-    def dense(units: int, activation: str | None = "half_abs", start: Any = None) -> keras.Layer:
+    def dense(units: int, activation: str | None = "maxmin", start: Any = None) -> keras.Layer:
         start = start or keras.initializers.Orthogonal(seed=seeds.pop())
         return ContractiveDense(units, activation, kernel_initializer=start, sum_dtype="float64")
 

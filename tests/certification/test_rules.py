@@ -170,7 +170,7 @@ FIXED = {
     "LeakyReLU": plain(layers.LeakyReLU, 3.0),
     "ELU": plain(layers.ELU, 2.0),
     "a layer as an activation": lambda random: (layers.Activation(layers.LeakyReLU(3.0)), (9,)),
-    "half_abs": plain(ContractiveDense, 9, "half_abs", sum_dtype="float64", shape=(6,)),
+    "sums in float64": plain(ContractiveDense, 9, "maxmin", sum_dtype="float64", shape=(6,)),
     "ChannelShift": plain(ChannelShift, shape=(2, 3, 9)),
     "SpaceToDepth": plain(SpaceToDepth, 3),
     "Jitter": plain(Jitter),

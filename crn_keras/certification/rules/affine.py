@@ -70,8 +70,6 @@ def _contractive_dense(layer: ContractiveDense, x: Bound) -> Bound:
         x = matrix_product(*parts)
     if layer.activation == "maxmin":
         return max_min(layer, x)
-    if layer.activation == "half_abs":
-        return x.through(1.0, roundings=0)
     return activated(keras.activations.get(layer.activation), x)
 
 
