@@ -12,6 +12,8 @@ from crn_keras.data.numbers import MISSING, AmbiguousNumbersError, NumberColumn,
 from crn_keras.numerics.blocks import is_constant
 
 MAX_CATEGORIES = 100
+# No cell matches it, since the words for a missing one count as empty.
+_NEVER_MET = MISSING[-1]
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)$|^unnamed)|[a-z]I[dD]$")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -30,12 +32,24 @@ class Numeric(NamedTuple):
     median: float
     flag_missing: bool
 
+    def relearned(self, values: np.ndarray) -> "Numeric":
+        """Return the column with the moments of these values. Without a spread its unit stays."""
+        present = values[~np.isnan(values)] if np.isfinite(values).any() else np.zeros(1)
+        mean, median = float(present.mean()), float(np.median(present))
+        deviation = self.deviation if _is_flat(present) else float(present.std())
+        return self._replace(mean=mean, deviation=deviation, median=median)
+
 
 class Categorical(NamedTuple):
     """A column with one feature for each known value. The empty value stands for missing cells."""
 
     name: str
     values: list[str]
+
+    def relearned(self, text: pd.Series) -> "Categorical":
+        """Return the column with only those values known that these cells make known."""
+        known = set(_known_values(_value_counts(text.str.lower())))
+        return self._replace(values=[v if v in known else _NEVER_MET for v in self.values])
 
 
 class ColumnPlan(NamedTuple):
@@ -137,20 +151,20 @@ def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
 def _plan_numbers(name: str, values: np.ndarray, spelling: str, plan: ColumnPlan) -> None:
     present = values[~np.isnan(values)]
     missing = len(values) - len(present)
-    mean, deviation = (float(present.mean()), float(present.std())) if len(present) else (0.0, 0.0)
-    if not len(present) or is_constant(mean, np.ptp(present) / 4):
-        if not (missing and len(present)):
-            plan.notes[name] = f"left out: {'constant' if len(present) else 'empty'}"
-            return
-        deviation = 1.0
-    elif _is_identifier(name, present):
+    if not len(present) or (_is_flat(present) and not missing):
+        plan.notes[name] = f"left out: {'constant' if len(present) else 'empty'}"
+        return
+    if _is_identifier(name, present):
         plan.notes[name] = "left out: an identifier"
         return
-    median = float(np.median(present))
-    plan.numeric.append(Numeric(name, spelling, mean, deviation, median, flag_missing=missing > 0))
+    plan.numeric.append(Numeric(name, spelling, 0.0, 1.0, 0.0, missing > 0).relearned(present))
     remarks = [] if spelling == "plain" else [f"spelled as {spelling}"]
     remarks += [f"{missing} missing cells get the median and a flag"] if missing else []
     plan.notes[name] = "; ".join(["numbers, standardised", *remarks])
+
+
+def _is_flat(values: np.ndarray) -> bool:
+    return is_constant(values.mean(), np.ptp(values) / 4)
 
 
 def _is_identifier(name: str, values: np.ndarray) -> bool:
@@ -160,11 +174,18 @@ def _is_identifier(name: str, values: np.ndarray) -> bool:
     return bool(_IDENTIFIER_NAME.search(name)) or np.ptp(values) < 1.5 * len(values)
 
 
-def _plan_text(name: str, text: pd.Series, forced: bool, plan: ColumnPlan) -> None:
-    counts = text.where(~text.isin(MISSING), "").value_counts()
-    present = counts.drop("", errors="ignore")
+def _value_counts(text: pd.Series) -> pd.Series:
+    return text.where(~text.isin(MISSING), "").value_counts()
+
+
+def _known_values(counts: pd.Series) -> list[str]:
     ranked = sorted(counts[counts >= 2].items(), key=lambda item: (-item[1], item[0]))
-    known = sorted(value for value, _ in ranked[:MAX_CATEGORIES])
+    return sorted(value for value, _ in ranked[:MAX_CATEGORIES])
+
+
+def _plan_text(name: str, text: pd.Series, forced: bool, plan: ColumnPlan) -> None:
+    counts = _value_counts(text)
+    present, known = counts.drop("", errors="ignore"), _known_values(counts)
     covered = present[present.index.isin(known)].sum() / max(1, present.sum())
     if len(counts) < 2:
         note = f"left out: {'constant' if len(present) else 'empty'}"

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from crn_keras.certification.certificates import INPUT_UNIT
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.feeding.sources import is_same_layout
-from crn_keras.numerics.blocks import RowStore, blocks_of, column_moments, is_constant
+from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, column_moments, is_constant
 from crn_keras.runtime.backend import Tensor, serializable
 
 # Values this many times their spread from 0 would keep few digits of it in float32.
@@ -61,6 +61,9 @@ class ArrayEncoder(Encoder):
             FEATURES: (self.shift + self.divisor * uniform).astype(self.fields()[FEATURES].dtype)
         }
 
+    def relearned(self, x: RowStore, labels: np.ndarray, seed: int) -> "ArrayEncoder":
+        return _standardiser(as_rows(x)) if self.divisor.ndim else self
+
     def column_scales(self) -> dict[str, float]:
         scales = self.divisor.tolist() if self.divisor.ndim else []
         return {f"column {position}": scale for position, scale in enumerate(scales)}
@@ -96,10 +99,15 @@ def array_encoder_for(x: RowStore) -> ArrayEncoder:
     flattened = len(highest) >= 64 and is_from_zero and np.mean(highest >= 0.98 * top) >= 0.5
     if (x.ndim > 2 or flattened) and lowest >= 0 and 32 < top <= 255:
         return ArrayEncoder(x.shape[1:], divisor=255.0, radius_unit="pixels/255")
-    mean, deviation = column_moments(x)
     if x.ndim > 2 or flattened:
+        mean, deviation = column_moments(x)
         is_far = np.abs(mean) > _FAR_FROM_ZERO * deviation.max()
         return ArrayEncoder(x.shape[1:], shift=mean * is_far if is_far.any() else 0.0)
+    return _standardiser(x)
+
+
+def _standardiser(x: RowStore) -> ArrayEncoder:
+    mean, deviation = column_moments(x)
     # A constant has no unit, and gets one in which its own rounding is nothing.
     unit = np.maximum(1.0, 2.0**-30 * np.abs(mean))
     return ArrayEncoder(

@@ -93,6 +93,13 @@ class ImageEncoder(Encoder):
             images[row] = file.getvalue()
         return {FEATURES: images}
 
+    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> "ImageEncoder":
+        if self.backbone not in small_cnn.SHIFTS:
+            return self
+        pixels = ImageEncoder(self.shape, white=self.white).stored_features(x)
+        network = small_cnn.train(self.backbone, pixels, labels, seed)
+        return ImageEncoder(self.shape, self.backbone, network, self.white)
+
     def call(self, inputs: Tensor) -> Tensor:
         import tensorflow as tf
 
@@ -238,8 +245,7 @@ def small_cnn_encoder_for(images: Any, backbone: str, labels: Any, seed: int) ->
     if labels is None:
         raise ValueError(f"The backbone {backbone} is trained on the images, so it needs `labels`.")
     plain = image_encoder_for(images, None)
-    network = small_cnn.train(backbone, plain.stored_features(images), labels, seed)
-    return ImageEncoder(plain.shape, backbone, network, plain.white)
+    return ImageEncoder(plain.shape, backbone, white=plain.white).relearned(images, labels, seed)
 
 
 def _contents(images: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from crn_keras.data.columns import Categorical, Numeric
 from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.numbers import MISSING
+from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.runtime.backend import Tensor, serializable
 
 
@@ -95,6 +96,15 @@ class TableEncoder(Encoder):
             for key, kind in kinds.items()
             if kind
         }
+
+    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> "TableEncoder":
+        """The kinds of the columns stay, and so does the place of each feature."""
+        cells = self.prepare(x.sample() if isinstance(x, StreamedTable) else x)
+        numeric = map(Numeric.relearned, self.numeric, cells["numbers"].T)
+        texts = (pd.Series(column).str.decode("utf-8") for column in cells["categories"].T)
+        return TableEncoder(
+            list(numeric), list(map(Categorical.relearned, self.categorical, texts))
+        )
 
     def movable_features(self) -> np.ndarray:
         fixed = sum(c.flag_missing for c in self.numeric) + sum(
