@@ -68,12 +68,8 @@ class DCN(LayerwiseModel):
 
     def _layers_for(self, plan: Plan, width: int) -> tuple[list[keras.Layer], list[Any]]:
         seeds = arguments.seeds_from(self.seed, plan["depth"])
-        options: dict[str, Any] = {
-            "gain": plan["gain"],
-            "activation": "sigmoid",
-            "dtype": "float32",
-        }
-        modules = [RandomFeatures(self.hidden_units, seed=seed, **options) for seed in seeds]
+        module = partial(RandomFeatures, self.hidden_units, plan["gain"], activation="sigmoid")
+        modules = [module(seed=seed, dtype="float32") for seed in seeds]
         return [Standardization(dtype="float32")], modules
 
     def _solver(self, plan: Plan, roughly: bool = False) -> Solve:

@@ -19,14 +19,16 @@ class SVMLayerwiseModel(LayerwiseModel):
 
     def __init__(
         self,
-        *args: Any,
+        num_classes: int,
+        features: keras.Layer | None,
+        seed: int | None,
         C: float | None,
         loss: str,
         tolerance: float,
         max_iterations: int,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
+        super().__init__(num_classes, features, seed, **kwargs)
         self.C = None if C is None else arguments.positive("C", C)
         self.svm_loss = arguments.one_of("loss", loss, LOSSES)
         self.tolerance = arguments.positive("tolerance", tolerance)
@@ -47,12 +49,8 @@ class SVMLayerwiseModel(LayerwiseModel):
         )
 
     def get_config(self) -> dict[str, Any]:
-        solver: dict[str, Any] = {
-            "loss": self.svm_loss,
-            "tolerance": self.tolerance,
-            "max_iterations": self.max_iterations,
-        }
-        return {**super().get_config(), "C": self.C, **solver}
+        solver = {name: getattr(self, name) for name in ("C", "tolerance", "max_iterations")}
+        return {**super().get_config(), **solver, "loss": self.svm_loss}
 
 
 @serializable
@@ -96,13 +94,7 @@ class LinearSVM(SVMLayerwiseModel):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        solver: dict[str, Any] = {
-            "C": C,
-            "loss": loss,
-            "tolerance": tolerance,
-            "max_iterations": max_iterations,
-        }
-        super().__init__(num_classes, features, seed, **solver, **kwargs)
+        super().__init__(num_classes, features, seed, C, loss, tolerance, max_iterations, **kwargs)
 
     @property
     def stages(self) -> list[keras.Layer]:

@@ -1,5 +1,6 @@
 """The Random Recursive SVM."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -81,13 +82,7 @@ class R2SVM(SVMLayerwiseModel):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        solver: dict[str, Any] = {
-            "C": C,
-            "loss": loss,
-            "tolerance": tolerance,
-            "max_iterations": max_iterations,
-        }
-        super().__init__(num_classes, features, seed, **solver, **kwargs)
+        super().__init__(num_classes, features, seed, C, loss, tolerance, max_iterations, **kwargs)
         self.depth = None if depth is None else arguments.integer("depth", depth)
         self.beta = arguments.positive("beta", beta)
         self.recipe = arguments.one_of("recipe", recipe, ("default", "paper"))
@@ -123,12 +118,6 @@ class R2SVM(SVMLayerwiseModel):
             front.append(
                 RandomFeatures(plan["width"], plan["gain"], seed=seeds[0], dtype="float32")
             )
-        options: dict[str, Any] = {
-            "mixing": self.mixing,
-            "largest_shift": _LARGEST_SHIFT if self.recipe == "default" else None,
-            "dtype": "float32",
-        }
-        return front, [
-            None,
-            *(RecursiveProjection(self.beta, seed=s, **options) for s in seeds[1:]),
-        ]
+        shift = _LARGEST_SHIFT if self.recipe == "default" else None
+        mixer = partial(RecursiveProjection, self.beta, mixing=self.mixing, largest_shift=shift)
+        return front, [None, *(mixer(seed=seed, dtype="float32") for seed in seeds[1:])]
