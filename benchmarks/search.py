@@ -15,7 +15,7 @@ from tables import split
 from crn_keras import data, workflow
 from crn_keras.models import R2SVM
 from crn_keras.tuning import R2SVMHyperModel
-from crn_keras.workflow.crn_fitter import CRNFitter
+from crn_keras.workflow import searching
 
 VALUES_OF_C = [10 ** (power / 2) for power in range(-8, 1)]
 
@@ -33,7 +33,7 @@ def depths(folder):
         tuner = keras_tuner.GridSearch(
             hypermodel, hypermodel.objective, hyperparameters=hp, directory=scratch
         )
-        searching, _ = timed(tuner.search, *train, **options)
+        in_one, _ = timed(tuner.search, *train, **options)
 
     def fit_and_score(C, depth):
         model = R2SVM(10, C=C, depth=depth, width=0, seed=0)
@@ -43,10 +43,10 @@ def depths(folder):
     separately, scores = timed(
         lambda: [fit_and_score(C, depth) for C in VALUES_OF_C for depth in range(1, 21)]
     )
-    print(f"Search: {searching:.1f} s, best {tuner.oracle.get_best_trials()[0].score:.3f}")
+    print(f"Search: {in_one:.1f} s, best {tuner.oracle.get_best_trials()[0].score:.3f}")
     print(
         f"180 separate fits: {separately:.0f} s, best {max(scores):.3f}; "
-        f"{separately / searching:.1f} x"
+        f"{separately / in_one:.1f} x"
     )
 
 
@@ -66,19 +66,19 @@ def after_each_trial(function):
 def overhead(folder):
     """A trial's training is the same fits again with their steps already compiled."""
     ends, memory, training = [], [], []
-    validate = CRNFitter.validate
+    validate = searching.cross_validate
 
-    def twice(self, choice, **options):
-        found = validate(self, choice, **options)
-        if options.get("with_radii"):
-            training.append(timed(validate, self, choice, with_curves=False)[0])
+    def twice(preset, folds, trainer, is_trial):
+        found = validate(preset, folds, trainer, is_trial=is_trial)
+        fits = (timed(trainer.fit, preset, fold, watched=False)[0] for fold in folds)
+        training.append(sum(fits))
         return found
 
     def record(entry):
         ends.append(entry.created)
         memory.append(psutil.Process().memory_info().rss >> 20)
 
-    CRNFitter.validate = twice
+    searching.cross_validate = twice
     with tempfile.TemporaryDirectory() as scratch, after_each_trial(record):
         workflow.tune(
             "wine",
@@ -86,7 +86,7 @@ def overhead(folder):
             settings=workflow.Settings(epochs=16),
             search=workflow.Search(trials=50, folds=2),
         )
-    CRNFitter.validate = validate
+    searching.cross_validate = validate
     extra = np.diff(ends) - 2 * np.array(training[1:])
     print(f"Seconds a trial beyond training: mean {extra.mean():.2f}, largest {extra.max():.2f}")
     print(f"MiB after trials 10, 20, ..., 50: {memory[9::10]}")
@@ -114,7 +114,9 @@ def gain(folder):
                     search=workflow.Search(minutes=minutes),
                 ),
             ]
-            trials = len(json.loads(Path(f"{scratch}/tuned.search.json").read_text())["trials"])
+            trials = len(
+                json.loads(Path(f"{scratch}/tuned/run.json").read_text())["search"]["trials"]
+            )
         print_row(
             name, *(cell for s, m in runs for cell in (f"{m['accuracy']:.2%}", f"{s:.0f}")), trials
         )

@@ -192,7 +192,9 @@ class TangentMuon(TangentOptimizer):
     ) -> None:
         turn = ops.cast(ops.multiply(rate, _TURN_A_RATE * self._decay), variable.dtype)
         upright = ops.transpose if variable.shape[0] < variable.shape[1] else as_tensor
-        kernel, gradient = upright(as_tensor(variable)), upright(gradient)
+        # In a graph the gradient's shape may be unknown, and a side of 1 would then broadcast.
+        gradient = upright(ops.reshape(gradient, variable.shape))
+        kernel = upright(as_tensor(variable))
         tangent = upright(gradient - normal_part(kernel, gradient))
         ahead = self.beta_1 * self._summed(momentum, tangent) + tangent
         self.assign(variable, upright(retract(kernel - turn * flattened_spectrum(upright(ahead)))))

@@ -11,7 +11,7 @@ from crn_keras.certification import forward
 from crn_keras.certification.fold import EXACT_INPUTS
 from crn_keras.certification.head import Head, lipschitz_bound
 from crn_keras.certification.radius_rule import RadiusRule
-from crn_keras.feeding.labels import one_hot_labels
+from crn_keras.feeding.labels import one_hot_labels, positions_of
 from crn_keras.graph import Graph, declared_inputs
 from crn_keras.losses import functional_margins
 
@@ -52,12 +52,10 @@ class Certificate(_Columns):
             return y.argmax(axis=1)
         y = y.ravel()
         if self.class_names:
-            positions = {name: position for position, name in enumerate(self.class_names)}
-            texts = (str(value) for value in y.tolist())
-            named = np.array(
-                [positions.get(t, positions.get(t.removesuffix(".0"), -1)) for t in texts]
-            )
-            if (named >= 0).all() or not np.isin(y, range(len(positions))).all():
+            named = positions_of(y, self.class_names)
+            whole = positions_of([str(each).removesuffix(".0") for each in y], self.class_names)
+            named = np.where(named < 0, whole, named)
+            if (named >= 0).all() or not np.isin(y, range(len(self.class_names))).all():
                 return named
         return np.maximum(y, 0) if np.isin(y, (-1, 1)).all() else y
 

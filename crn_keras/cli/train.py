@@ -11,18 +11,16 @@ from crn_keras.data.labels import class_names_of
 from crn_keras.workflow import run_folder
 
 
-def run(options: argparse.Namespace) -> None:
-    run_job(options, "train")
-
-
 def from_options(kind: Any, options: argparse.Namespace) -> Any:
     return kind(**{field.name: getattr(options, field.name) for field in dataclasses.fields(kind)})
 
 
-def run_job(options: argparse.Namespace, job: str, **arguments: Any) -> None:
-    """Read the data, run the function of `workflow` that writes the run, and print its figures."""
+def run(options: argparse.Namespace, search: workflow.Search | None = None) -> None:
+    """Read the data, write the run and print its figures."""
     settings = from_options(workflow.Settings, options)
-    is_writer = job == "tune" or is_chief()
+    if search:
+        search.check(settings)
+    is_writer = bool(search) or is_chief()
     if is_writer:
         run_folder.check_destination(options.out, options.overwrite)
     splits = load_labelled(options.data, options)
@@ -34,9 +32,10 @@ def run_job(options: argparse.Namespace, job: str, **arguments: Any) -> None:
     # Checked here too, to spare the user the wait for TensorFlow.
     class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
 
-    arguments["strategy"] = start_tensorflow(join_cluster=job == "train")
-    arguments.update(settings=settings, overwrite=options.overwrite, verbose=is_writer)
-    metrics = getattr(workflow, job)(splits, options.out, **arguments)
+    how = {"strategy": start_tensorflow(join_cluster=not search), "overwrite": options.overwrite}
+    metrics = workflow.train(
+        splits, options.out, settings=settings, search=search, verbose=is_writer, **how
+    )
     if not is_writer:
         return
     print_metrics(metrics)

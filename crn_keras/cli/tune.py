@@ -2,11 +2,9 @@
 
 import argparse
 
-from crn_keras import workflow
-from crn_keras.cli.train import from_options, run_job
+from crn_keras.cli import train
+from crn_keras.workflow import Search
 
 
 def run(options: argparse.Namespace) -> None:
-    search = from_options(workflow.Search, options)
-    search.check(from_options(workflow.Settings, options))
-    run_job(options, "tune", search=search)
+    train.run(options, train.from_options(Search, options))

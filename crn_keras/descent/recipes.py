@@ -46,7 +46,7 @@ SVM_OBJECTIVES: dict[str, dict[str, Any]] = {
 }
 OBJECTIVES = ("radius", *SVM_OBJECTIVES, "hard_margin", "softmax")
 METHODS = ("tangent_adam", "tangent_muon", "sgd")
-_HIDDEN_UNITS, _RADIUS_SHARE = (512, 256), 0.2
+HIDDEN_UNITS, RADIUS_SHARE = (512, 256), 0.2
 
 
 def chosen(recipe: str, name: str, value: Any) -> Any:
@@ -58,7 +58,7 @@ def body_options(
 ) -> tuple:
     """Return the last four arguments, checked and filled in. Beside a `body` all are None."""
     if body is None:
-        widths = _HIDDEN_UNITS if hidden_units is None else hidden_units
+        widths = HIDDEN_UNITS if hidden_units is None else hidden_units
         return (
             tuple(arguments.integer("hidden_units", width) for width in widths),
             arguments.one_of("activation", chosen(recipe, "activation", activation), ACTIVATIONS),
@@ -92,7 +92,7 @@ def loss_options(
         arguments.all_unused(reason, radius=radius, radius_share=share)
         arguments.all_unused(reason, softness=softness, saturation=saturation)
     radius = None if radius is None else arguments.positive("radius", radius)
-    share = arguments.positive("radius_share", _RADIUS_SHARE if share is None else share)
+    share = arguments.positive("radius_share", RADIUS_SHARE if share is None else share)
     return objective, C, radius, share, softness, saturation
 
 

@@ -1,6 +1,10 @@
-"""One reading of integer, one-hot and -1/+1 labels."""
+"""One reading of integer, one-hot, -1/+1 and named labels."""
 
+from collections.abc import Sequence
+
+import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from crn_keras.runtime.backend import Tensor, require
 
@@ -40,3 +44,9 @@ def one_hot_labels(labels: Tensor, num_classes: int) -> Tensor:
 def class_ids(labels: Tensor, num_classes: int) -> Tensor:
     """Return the class index of each label, given in any form that `one_hot_labels` accepts."""
     return ops.argmax(one_hot_labels(labels, num_classes), axis=1)
+
+
+def positions_of(labels: ArrayLike, class_names: Sequence[str]) -> np.ndarray:
+    """Return the index of each label among the class names, or -1."""
+    positions = {name: position for position, name in enumerate(class_names)}
+    return np.array([positions.get(str(label), -1) for label in np.ravel(labels)], int)

@@ -299,6 +299,11 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             if keras.backend.backend() == "jax":
                 self.train_function = self.test_function = None
 
+    @property
+    def can_restart(self) -> bool:
+        """Whether `restart` knows all that training changes."""
+        return self.hidden_units is not None and self.objective == "radius" and not self.jitter
+
     def restart(self, radius: float, learning_rate: float, emphasis: Any = 1.0) -> None:
         """Forget all training and take new settings, but keep the compiled training step.
 
@@ -309,8 +314,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             learning_rate: The new initial rate.
             emphasis: A weight for each feature; see `InputScaling`.
         """
-        if self.hidden_units is None:
-            raise ValueError("Only the default body can be restarted. Make a new `CRN`.")
+        if not self.can_restart:
+            raise ValueError("Only the default body and objective can restart. Make a new `CRN`.")
         self._aim_at(radius)
         self._new_emphasis = emphasis
         for layer in [*self.body.layers, self.head] if self.built else []:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from crn_keras.feeding.labels import positions_of
 from crn_keras.runtime.backend import Tensor, serializable
 
 
@@ -117,8 +118,3 @@ class Predictor(keras.Model):
             for key in ("encoder", "classifier")
         }
         return cls(**{**config, **parts})
-
-
-def positions_of(labels: Any, class_names: Sequence[str]) -> np.ndarray:
-    positions = {name: position for position, name in enumerate(class_names)}
-    return np.array([positions.get(str(label), -1) for label in np.ravel(labels)])

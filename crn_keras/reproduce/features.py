@@ -10,7 +10,7 @@ import numpy as np
 
 from crn_keras import data, zoo
 from crn_keras.data.labels import class_names_of
-from crn_keras.models.predictor import positions_of
+from crn_keras.feeding.labels import positions_of
 from crn_keras.numerics.blocks import RowStore, as_rows, save_rows
 from crn_keras.plumbing.files import new_file
 from crn_keras.reproduce.datasets import Split

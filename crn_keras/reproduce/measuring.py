@@ -14,8 +14,8 @@ from crn_keras import zoo
 from crn_keras.certification import certify
 from crn_keras.reproduce.features import Features
 from crn_keras.workflow.backup import Backup
-from crn_keras.workflow.crn_schedules import steps_a_pass
-from crn_keras.workflow.fitter import scores_of
+from crn_keras.workflow.fitting import DivergedError, Trainer, scores_of
+from crn_keras.workflow.folds import Fold
 
 _ROWS_TO_CHOOSE_ON = 3000
 
@@ -28,38 +28,23 @@ def measure(
     A network whose training diverges has no measures.
     """
     x, y, x_test, y_test, num_classes, _ = features
-    model = zoo.model_class(preset.model)(num_classes, seed=seed, **preset.options)
-    measures: dict[str, Any] = {}
-    if preset.model == "crn":
-        keeper = backup.keeper(None, {})
-        steps = steps_a_pass(len(x), preset.fit["batch_size"])
-        options = {"steps_per_epoch": steps, "initial_epoch": keeper.epochs_done, **preset.fit}
-        if _diverges(model, x, y, callbacks=[keeper], verbose=0, **options):
-            return {}
-    else:
-        # The test rows are only reported on: no setting is chosen by `validation_data`.
-        known = y_test >= 0
-        watched = (x_test, y_test) if known.all() else None
-        history = model.fit(x, y, validation_data=watched, backup_dir=backup.folder, verbose=0)
-        curve = enumerate(history.history.get("val_accuracy", []), start=1)
-        measures = {f"depth {depth}": 100 * share for depth, share in curve}
+    # No setting is chosen by a fold's held-out rows, so the test rows can give a curve over depth.
+    has_curve = preset.model != "crn" and (y_test >= 0).all()
+    fold = Fold(num_classes, seed, x, y, *((x_test, y_test) if has_curve else ()))
+    try:
+        # The features have been coded already.
+        model, _, curves = Trainer(backup=backup).fit(
+            preset._replace(coder=None), fold, watched=True
+        )
+    except DivergedError:
+        return {}
+    curve = enumerate(curves.get("val_accuracy", []), start=1)
+    measures: dict[str, Any] = {f"depth {depth}": 100 * share for depth, share in curve}
+    if preset.model != "crn":
         measures["chosen"] = dict(model.plan)
     if radius:
         measures["certified accuracy"] = 100 * certify(model, x_test).accuracy(y_test, radius)
     return measures | _accuracies(scores_of(model, x_test), features)
-
-
-def _diverges(model: Any, *arguments: Any, **options: Any) -> bool:
-    def has_diverged() -> bool:
-        return not all(np.isfinite(weights).all() for weights in model.get_weights())
-
-    try:
-        model.fit(*arguments, **options)
-    except ValueError:
-        # The projection refuses a kernel that is not finite.
-        if not has_diverged():
-            raise
-    return has_diverged()
 
 
 def measure_rbf(features: Features) -> dict[str, Any]:

@@ -13,8 +13,6 @@ import keras
 import numpy as np
 
 from crn_keras import __version__, zoo
-from crn_keras.numerics.blocks import subset
-from crn_keras.numerics.validation import stratified_folds
 from crn_keras.plumbing import arguments
 from crn_keras.plumbing.files import write_atomically
 from crn_keras.reproduce import datasets
@@ -23,6 +21,7 @@ from crn_keras.reproduce.features import Features, FeatureStore
 from crn_keras.reproduce.measuring import measure, measure_rbf
 from crn_keras.reproduce.table import Table
 from crn_keras.workflow.backup import Backup
+from crn_keras.workflow.folds import hold_out
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +59,9 @@ def run(
 
     train, test = datasets.load(experiment.data, Path(data) if data else None)
     train, test = train.first(size.train_rows), test.first(size.test_rows)
+    remarks = _remarks(experiment, size, train, test)
+    if experiment.on_validation:
+        train, test = map(datasets.Split, hold_out(train.examples, seed=0))
     store = FeatureStore(out, train, test)
     results: dict[str, list[dict[str, Any]]] = {row.label: [] for row in rows}
     with _dtype_policy("mixed_bfloat16" if size.bfloat16 else "float32"):
@@ -71,7 +73,7 @@ def run(
                 outcome = f"{shown} {result[shown]:.2f}%" if shown in result else "diverged"
                 logger.info("%s, seed %d: %s", row.label, seed, outcome)
                 results[row.label].append(result)
-    return Table(experiment, _remarks(experiment, size, train, test), results)
+    return Table(experiment, remarks, results)
 
 
 @contextlib.contextmanager
@@ -89,8 +91,8 @@ def _result(
 ) -> dict[str, Any]:
     """Return a stored result, or compute and store it."""
     preset = _preset_of(row, size)
-    rows_used = (experiment.on_validation, experiment.rows_a_class)
-    identity = (__version__, store.digest, rows_used, preset[3:], preset.model, seed, size.bfloat16)
+    way = preset._replace(description=""), seed, size.bfloat16
+    identity = (__version__, store.digest, experiment.rows_a_class, way)
     name = hashlib.sha256(repr((identity, row.is_rbf, row.radius)).encode()).hexdigest()[:24]
     path = store.folder / "results" / f"{name}.json"
     if not path.exists():
@@ -120,9 +122,6 @@ def _preset_of(row: Row, size: Size) -> zoo.Preset:
 
 def _rows_for(experiment: Experiment, features: Features, seed: int) -> Features:
     x, y = features[:2]
-    if experiment.on_validation:
-        held = stratified_folds(y, 5, 0) == 0
-        return features._replace(x=subset(x, ~held), y=y[~held], x_test=x[held], y_test=y[held])
     if experiment.rows_a_class:
         order = np.random.default_rng(seed).permutation(len(y))
         drawn = [order[y[order] == each][: experiment.rows_a_class] for each in np.unique(y)]

@@ -1,13 +1,17 @@
 """Every private name of Keras, keras-tuner and TensorFlow that is in use, each with its reason.
 
-`tests/test_internals.py` pins what they do, and that no other module uses any. The last three are
-pinned by the tests of clusters, of workers and of exports.
+`tests/test_internals.py` pins what they do, and that no other module uses any. The last four are
+pinned by the tests of clusters, of searches and of exports.
 """
 
+import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 from keras.src.backend.common import global_state
+
+from crn_keras.plumbing.files import write_atomically
 
 if TYPE_CHECKING:
     import grpc
@@ -77,6 +81,17 @@ class BuildsItself:
     def _maybe_symbolic_build(self: Any, *args: Any, **kwargs: Any) -> None:
         if not self.is_on_a_cluster():
             super()._maybe_symbolic_build(*args, **kwargs)  # type: ignore[misc]
+
+
+class SavesWholeTrials:
+    """Mixin for an oracle. keras-tuner writes in place, so a kill could cut its files short."""
+
+    def save(self: Any) -> None:
+        write_atomically(Path(self._get_oracle_fname()), json.dumps(self.get_state()))
+
+    def _save_trial(self: Any, trial: "keras_tuner.engine.trial.Trial") -> None:
+        folder = Path(self._get_trial_dir(trial.trial_id))
+        write_atomically(folder / "trial.json", json.dumps(trial.get_state()))
 
 
 def serve_oracle(oracle: "keras_tuner.Oracle", server: "grpc.Server") -> None:

@@ -9,19 +9,24 @@ from typing import Any
 
 from keras_tuner import HyperParameters
 
+from crn_keras.descent.recipes import HIDDEN_UNITS, RADIUS_SHARE
+
 _WIDTHS = [64, 96, 128, 256, 512]
+STACK_WIDTHS = [0, 256, 512, 1024]
 
 
 def crn_options(hp: HyperParameters, objective: str, fixed: Collection[str] = ()) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if objective == "radius" and not {"radius", "radius_share"} & set(fixed):
-        options["radius_share"] = hp.Float("radius_share", 0.03, 1.0, sampling="log", default=0.2)
+        options["radius_share"] = hp.Float(
+            "radius_share", 0.03, 1.0, sampling="log", default=RADIUS_SHARE
+        )
     if objective.endswith(("hinge", "singer")) and "C" not in fixed:
         options["C"] = hp.Float("C", 1.0, 1e5, sampling="log", default=1e3)
     if "hidden_units" not in fixed:
-        depth = hp.Int("depth", 1, 6, default=2)
-        first = hp.Choice("first_units", _WIDTHS, default=512)
-        later = hp.Choice("later_units", _WIDTHS[:-1], default=256)
+        depth = hp.Int("depth", 1, 6, default=len(HIDDEN_UNITS))
+        first = hp.Choice("first_units", _WIDTHS, default=HIDDEN_UNITS[0])
+        later = hp.Choice("later_units", _WIDTHS[:-1], default=HIDDEN_UNITS[1])
         options["hidden_units"] = (first, *[later] * (depth - 1))
     if "activation" not in fixed:
         options["activation"] = hp.Choice("activation", ["maxmin", "relu"])
@@ -44,7 +49,7 @@ def r2svm_options(
     if "depth" not in fixed:
         options["depth"] = hp.Fixed("depth", 20)
     if "width" not in fixed:
-        options["width"] = width = hp.Choice("width", [0, 256, 512, 1024], default=0)
+        options["width"] = width = hp.Choice("width", STACK_WIDTHS, default=0)
     if "gain" not in fixed and (width or "width" not in fixed):
         gain = hp.Float("gain", 0.5, 16.0, sampling="log", default=2.0)
         options["gain"] = gain if width else None

@@ -10,20 +10,20 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import keras_tuner
 
 from crn_keras.runtime.internals import serve_oracle
-from crn_keras.tuning.oracle import JournalOracle
 
 logger = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 
 
-def run_workers(oracle: JournalOracle, command: Sequence[str], count: int) -> None:
+def run_workers(oracle: keras_tuner.Oracle, command: Sequence[str], count: int) -> None:
     """Serve the oracle on loopback until `count` processes of `command` have run its trials.
 
-    The stock chief would wait for ever for a worker that died. Here its trial is given up and a new
-    worker takes its place, up to `2 * count` times.
+    The stock chief would wait for ever for a worker that died. Here a new one takes its name, and
+    so its trial, up to `2 * count` times.
     """
     server = grpc.server(ThreadPoolExecutor(1))
     serve_oracle(oracle, server)
@@ -38,30 +38,28 @@ def run_workers(oracle: JournalOracle, command: Sequence[str], count: int) -> No
         "KERASTUNER_ORACLE_PORT": str(port),
         "no_grpc_proxy": _LOOPBACK,
     }
-    waiting = [f"worker{number}" for number in range(3 * count)]
     running: dict[str, subprocess.Popen] = {}
+
+    def start(name: str) -> None:
+        own = {**environment, "KERASTUNER_TUNER_ID": name}
+        running[name] = subprocess.Popen(command, stdin=subprocess.PIPE, env=own)
+
     server.start()
     try:
-        vacancies = count
-        while vacancies or running:
-            if vacancies and not waiting:
-                raise ValueError(
-                    f"The workers keep dying. Finished trials are kept in '{oracle.journal.path}'."
-                )
-            if vacancies:
-                name, vacancies = waiting.pop(0), vacancies - 1
-                running[name] = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, env={**environment, "KERASTUNER_TUNER_ID": name}
-                )
+        for number in range(count):
+            start(f"worker{number}")
+        deaths = 0
+        while running:
             time.sleep(0.1)
             for name in [name for name, worker in running.items() if worker.poll() is not None]:
                 with running.pop(name) as worker:
-                    if worker.returncode:
-                        logger.warning(
-                            "A worker ended with status %d; starting another.", worker.returncode
-                        )
-                        oracle.abandon(name)
-                        vacancies += 1
+                    status = worker.returncode
+                if status:
+                    deaths += 1
+                    if deaths > 2 * count:
+                        raise ValueError("The workers keep dying. Finished trials are kept.")
+                    logger.warning("A worker ended with status %d; starting another.", status)
+                    start(name)
     finally:
         for worker in running.values():
             with worker:

@@ -15,7 +15,7 @@ _HOMES = {
     "open_run": "run_folder",
     "predict": "evaluation",
     "train": "training",
-    "tune": "searching",
+    "tune": "training",
 }
 
 __all__ = ["Search", "Settings", *_HOMES]

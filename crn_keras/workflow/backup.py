@@ -18,9 +18,6 @@ from crn_keras.plumbing.files import UNFINISHED, new_file
 
 logger = logging.getLogger(__name__)
 
-# Raised when a file's variables come in another order, so that older files are not read.
-_LAYOUT = 2
-
 
 def digest_of(x: RowStore, labels: np.ndarray) -> str:
     digest = hashlib.sha256()
@@ -37,17 +34,17 @@ class Backup:
 
     Args:
         folder: Where the chief keeps them.
-        identity: What all fits depend on, such as a digest of the data.
+        identity: What all fits depend on beside their rows, such as the seed.
         placement: The workers.
     """
 
-    def __init__(self, folder: Path, identity: Any, placement: Placement = ALONE) -> None:
+    def __init__(self, folder: Path, identity: object, placement: Placement = ALONE) -> None:
         self.folder, self.identity, self.placement = folder, identity, placement
 
-    def keeper(self, identity: Any, curves: dict[str, list]) -> "EpochKeeper":
-        name = hashlib.sha256(
-            repr((__version__, _LAYOUT, self.identity, identity)).encode()
-        ).hexdigest()
+    def keeper(self, way: object, x: RowStore, labels: np.ndarray, curves: dict) -> "EpochKeeper":
+        """Return the callback for one way to train on these rows."""
+        identity = (__version__, self.identity, way, digest_of(x, labels))
+        name = hashlib.sha256(repr(identity).encode()).hexdigest()
         return EpochKeeper(self.folder / f"fit-{name[:32]}.npz", curves, self.placement)
 
     def remove(self) -> None:

@@ -18,7 +18,7 @@ class Progress(keras.callbacks.Callback):
             desc=self.title,
             total=self.params["epochs"],
             disable=not self.visible,
-            bar_format="{desc} {percentage:3.0f}% {bar:20} {elapsed}{postfix}",
+            bar_format="{desc} {percentage:3.0f}% {bar:20} {elapsed}, {remaining} left{postfix}",
             mininterval=1,
         )
 

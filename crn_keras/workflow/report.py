@@ -18,8 +18,8 @@ from crn_keras.models import CRN, Predictor
 from crn_keras.numerics.blocks import RowStore, blocks_of, subset
 from crn_keras.numerics.svm import ConvergenceWarning, solve_svm
 from crn_keras.workflow import plots
+from crn_keras.workflow.choosing import Finished
 from crn_keras.workflow.evaluation import Predictions
-from crn_keras.workflow.fitter import Fitted
 
 _ATTACKED_ROWS = 1000
 _BASELINE_VALUES = 2**26
@@ -54,24 +54,25 @@ def baselines(
 
 def render(
     title: str,
-    model: Predictor,
-    fitted: Fitted,
+    finished: Finished,
+    search: dict[str, Any] | None,
     metrics: dict[str, Any],
     test: Examples,
     features: RowStore,
     predictions: Predictions,
 ) -> str:
     """Return the page for a run, from its test rows, their features and their predictions."""
+    model, chosen, curves = finished
     truth = model.class_ids(test.labels)
     step = "Round of training" if isinstance(model.classifier, CRN) else "Layer"
     figures = {"confusion": plots.confusion_matrix(truth, predictions.class_id, model.class_names)}
-    if fitted.curves:
-        figures["curves"] = plots.training_curves(fitted.curves, step)
+    if curves:
+        figures["curves"] = plots.training_curves(curves, step)
     if features.shape[1:] == (2,):
         figures["boundary"] = plots.decision_boundary(
             model.classifier, features[:5000], truth[:5000]
         )
-    if search := fitted.search:
+    if search:
         scored = [trial for trial in search["trials"] if "metrics" in trial]
         figures["effects"] = plots.parameter_effects(scored, search["objective"])
         if search["radius"]:
@@ -111,10 +112,10 @@ def render(
         title=title,
         model_name=type(model.classifier).__name__,
         metrics=metrics,
-        chosen=fitted.chosen,
+        chosen=chosen,
         figures={name: _as_uri(figure) for name, figure in figures.items()},
         attack=attack,
-        search=fitted.search,
+        search=search,
         notes=model.encoder.notes,
         scales=model.encoder.column_scales() if attack else {},
         least_certain=least_certain,

@@ -54,7 +54,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 def _is_run(folder: Path) -> bool:
     """Other tools write a `run.json` too."""
     with contextlib.suppress(OSError, ValueError, TypeError):
-        record = json.loads(_current(folder, RECORD).read_text(encoding="utf-8"))
+        record = json.loads(current_file(folder, RECORD).read_text(encoding="utf-8"))
         return {"format_version", "crn_keras"} <= set(record)
     return False
 
@@ -97,7 +97,7 @@ def new_run(folder: Path, overwrite: bool, export: Callable[[Path], object]) -> 
     """Yield an empty folder to fill. Its files then take their places in the claimed `folder`.
 
     A folder that exists stays where it is, since a server may be watching it or a disk mounted on
-    it. One rename to `.incoming` decides that the new files are the run's; see `_current`.
+    it. One rename to `.incoming` decides that the new files are the run's; see `current_file`.
 
     Args:
         folder: The run folder.
@@ -117,7 +117,7 @@ def new_run(folder: Path, overwrite: bool, export: Callable[[Path], object]) -> 
         shutil.rmtree(killed)
 
 
-def _current(folder: Path, name: str) -> Path:
+def current_file(folder: Path, name: str) -> Path:
     """Return a file of the run. A replacement that was killed can have left it on its way in."""
     incoming = folder / _INCOMING / name
     return incoming if incoming.exists() else folder / name
@@ -154,7 +154,7 @@ def read_layout(folder: Path) -> Layout:
     """Check that `folder` is a run that this release can read, and return its data's layout."""
     if is_trained_preset(folder):
         return Layout()
-    if not (path := _current(folder, RECORD)).is_file():
+    if not (path := current_file(folder, RECORD)).is_file():
         raise ValueError(f"'{folder}' is not a run: it has no {RECORD}.")
     with _damage_named(path):
         record = json.loads(path.read_text(encoding="utf-8"))
@@ -171,7 +171,7 @@ def open_run(folder: str | os.PathLike) -> Run:
     if is_trained_preset(Path(folder)):
         return Run(zoo.load_trained(str(folder)), Layout())
     layout = read_layout(Path(folder))
-    return Run(load_model(_current(Path(folder), MODEL)), layout)
+    return Run(load_model(current_file(Path(folder), MODEL)), layout)
 
 
 def load_model(path: Path) -> Any:

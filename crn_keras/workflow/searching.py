@@ -1,262 +1,176 @@
-"""`crn tune`: a search in place of the default choice, inside an ordinary run."""
+"""`crn tune`: keras-tuner proposes presets around the default one, and the best is finished."""
 
-import contextlib
 import dataclasses
+import functools
 import gc
 import json
-import logging
 import math
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras_tuner
 import numpy as np
 
-from crn_keras.data import Splits, load
-from crn_keras.numerics.blocks import RowStore, as_rows, is_on_disk, save_rows
-from crn_keras.plumbing import arguments
+from crn_keras.numerics.blocks import is_on_disk
 from crn_keras.tuning import spaces
-from crn_keras.tuning.journal import Journal
-from crn_keras.tuning.oracle import FunctionTuner, JournalOracle, best_trial
+from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Values
 from crn_keras.tuning.workers import run_workers
-from crn_keras.workflow import format_1, training
-from crn_keras.workflow.backup import digest_of
-from crn_keras.workflow.crn_schedules import has_columns, in_whole_rounds
-from crn_keras.workflow.fitter import Choice, Fitted
-from crn_keras.workflow.fitting import fitter_for
+from crn_keras.workflow.candidates import in_rounds
+from crn_keras.workflow.choosing import best_of, cross_validate
+from crn_keras.workflow.fitting import Trainer
+from crn_keras.workflow.folds import Fold, Folds
+from crn_keras.workflow.search_folder import SearchFolder
 from crn_keras.workflow.settings import Search, Settings
+from crn_keras.zoo import Preset
 
-logger = logging.getLogger(__name__)
+_TRIALS = 20
+_DEEPEST = 30
 
 
-def tune(
-    source: Any,
-    out: str | os.PathLike,
-    *,
-    search: Search | None = None,
-    settings: Settings | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Search on the training rows, refit the winner on them all, and write the run as `train` does.
+class Space(NamedTuple):
+    """The presets around a default one, and how a trial scores them.
 
-    Settings that are given stay fixed. Finished trials are kept beside the run, in
-    `OUT.search.json`, from which the same call resumes or extends the search.
-
-    Args:
-        source: The data, as for `train`.
-        out: The run folder.
-        search: The budget, the folds and the objective.
-        settings: The model and its fixed settings.
-        **options: Other arguments of `train`.
+    Attributes:
+        fixed: The names of the settings that the user gave.
+        has_columns: Whether the features can be weighted by their relevance.
+        radius: That at which a CRN's certified accuracy is measured.
     """
-    plan, folder = search or Search(), Path(out).resolve()
-    plan.check(settings or Settings())
-    arguments.unused("strategy", options.get("strategy"), True, "a search")
 
-    def fit(
-        x: RowStore, labels: np.ndarray, num_classes: int, settings: Settings, **options: Any
-    ) -> Fitted:
-        deadline = time.monotonic() + 60 * (plan.minutes or math.inf)
-        trials = _Trials(x, labels, num_classes, settings, plan, **options)
-        path = folder.with_name(f"{folder.name}.search.json")
-        return trials.search(path, deadline, former_digests(settings))
+    default: Preset
+    fixed: list[str]
+    has_columns: bool
+    radius: float | None
 
-    def former_digests(settings: Settings) -> Iterator[str]:
-        splits = source if isinstance(source, Splits) else load(source, options.get("label"))
-        examples = training.training_and_test(splits, settings.seed)[0]
-        yield from format_1.data_digests(examples, settings)
+    @property
+    def _steps(self) -> int:
+        return self.default.fit["epochs"] * self.default.fit["steps_per_epoch"]
 
-    return training.train(source, out, settings=settings, fit=fit, **options)
-
-
-@contextlib.contextmanager
-def _quick_collections() -> Iterator[None]:
-    """Keep the garbage collector from walking all of TensorFlow's modules after every trial."""
-    gc.collect()
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
-class _Trials:
-    """Translates between hyperparameter values and a fitter's choices, and scores them."""
-
-    default: Choice
-
-    def __init__(
-        self,
-        x: RowStore,
-        labels: np.ndarray,
-        num_classes: int,
-        settings: Settings,
-        plan: Search,
-        **options: Any,
-    ) -> None:
-        self.fitter = fitter_for(
-            x,
-            labels,
-            num_classes,
-            settings,
-            folds=plan.folds,
-            most_held_out=10_000,
-            **options,
+    def build(self, hp: keras_tuner.HyperParameters) -> Preset:
+        """Declare the hyperparameters, and return the preset at their values."""
+        preset = self.default
+        if preset.model != "crn":
+            hp.Choice("width", sorted({*spaces.STACK_WIDTHS, preset.options["width"]}))
+            options = spaces.r2svm_options(hp, [*self.fixed, "depth"])
+            return preset._replace(options=preset.options | options)
+        preset = preset._replace(
+            options=preset.options | spaces.crn_options(hp, "radius", self.fixed)
         )
-        if not self.fitter.masks:
-            raise ValueError(f"{len(x)} rows are too few to hold any out for a search.")
-        self.settings, self.plan = settings, plan
-        self.is_crn = settings.model == "crn"
-        self.objective = "certified_accuracy" if plan.certified_at else "accuracy"
-        self.fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
+        if self.has_columns:
+            power = hp.Choice("emphasis", [0.0, 0.25, 0.5, 0.75, 1.0])
+            preset = preset._replace(relevance_power=power)
+        if "epochs" not in self.fixed:
+            steps = hp.Int("steps", self._steps // 2, 4 * self._steps, sampling="log")
+            preset = preset._replace(fit=preset.fit | in_rounds(steps))
+        return preset
 
-    def search(self, path: Path, deadline: float, former_digests: Iterable[str]) -> Fitted:
-        fitter = self.fitter
-        space = {
-            **dataclasses.asdict(self.settings),
-            "folds": self.plan.folds,
-            "certified_at": self.plan.certified_at,
-        }
-        del space["preset"]
-        identity = {"data": digest_of(fitter.x, fitter.labels), "settings": space}
-        journal = Journal(path, identity, former_digests)
-        if journal.default:
-            logger.info("Resuming after %d trials", len(journal.trials))
-        else:
-            journal.default = fitter.default_choice()
-            journal.save()
-        self.default = journal.default
-
-        hp, first = self.space()
-        budget = self.plan.trials or (10_000 if self.plan.minutes else 20)
-        oracle = JournalOracle(
-            self.objective, hp, first, journal, budget, deadline, self.settings.seed
-        )
-        # The journal keeps finished trials, so they need no backup.
-        kept, fitter.verbose, fitter.backup = (fitter.verbose, fitter.backup), False, None
-        with tempfile.TemporaryDirectory() as scratch, _quick_collections():
-            tuner = FunctionTuner(oracle, self.evaluate, scratch)
-            if self.plan.workers == 1:
-                tuner.search()
-            else:
-                self._write_job(Path(scratch))
-                run_workers(
-                    oracle,
-                    [sys.executable, "-m", "crn_keras.cli.worker", scratch],
-                    self.plan.workers,
-                )
-        fitter.verbose, fitter.backup = kept
-
-        best = best_trial(journal.trials, self.objective)
-        if best is None:
-            raise ValueError(
-                f"All {len(journal.trials)} trials failed. The first: {journal.trials[0]['error']}"
-            )
-        choice = self.choice(best["values"])
-        if not self.is_crn:
-            choice["depth"] = int(best["metrics"]["depth"])
-        record = {
-            "objective": self.objective,
-            "radius": self._radius(),
-            "winner": journal.trials.index(best),
-            "trials": journal.trials,
-        }
-        fitted = fitter.finish(choice, fitter.validate(choice))
-        return fitted._replace(search=record)
-
-    def space(self) -> tuple[keras_tuner.HyperParameters, dict[str, Any]]:
-        """Return the hyperparameters, and their values in the default choice."""
-        hp = keras_tuner.HyperParameters()
-        self._options(hp)
-        known = dict(self.default)
-        if self.is_crn:
+    def at_default(self) -> keras_tuner.HyperParameters:
+        """Return the hyperparameters, with the values that give the default preset."""
+        self.build(hp := keras_tuner.HyperParameters())
+        known = dict(self.default.options)
+        if self.default.model == "crn":
             first, *later = known["hidden_units"]
             known.update(depth=1 + len(later), first_units=first, later_units=(later or [first])[0])
-            known["radius_share"] = round(
-                known["radius"] / self.fitter.gap_at(known["emphasis"]), 2
-            )
-        return hp, {
-            name: default if known.get(name) is None else known[name]
-            for name, default in hp.values.items()
-        }
+            known.update(emphasis=self.default.relevance_power, steps=self._steps)
+        hp.values |= {name: known[name] for name in hp.values if known.get(name) is not None}
+        return hp
 
-    def _options(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        if not self.is_crn:
-            widths = sorted({0, 256, 512, 1024, self.default["width"]})
-            hp.Choice("width", widths)
-            return spaces.r2svm_options(hp, [*self.fixed, "depth"])
-        options = spaces.crn_options(hp, "radius", self.fixed)
-        if has_columns(self.fitter.x):
-            options["emphasis"] = hp.Choice("emphasis", [0.0, 0.25, 0.5, 0.75, 1.0])
-        if not self.settings.epochs:
-            steps = self.default["steps"]
-            options["steps"] = in_whole_rounds(
-                hp.Int("steps", steps // 2, 4 * steps, sampling="log")
-            )
-        return options
-
-    def choice(self, values: dict[str, Any]) -> Choice:
-        hp, first = self.space()
-        if values == first and self.is_crn:
-            return dict(self.default)
+    def preset_at(self, values: Values) -> Preset:
+        hp = self.at_default()
         hp.values = dict(values)
-        options = self._options(hp)
-        if "radius_share" in options:
-            gap = self.fitter.gap_at(options.get("emphasis", 0.0))
-            options["radius"] = float(f"{options.pop('radius_share') * gap:.3g}")
-        return {**self.default, **options}
+        return self.build(hp)
 
-    def _radius(self) -> float | None:
-        return self.plan.certified_at or self.default.get("radius")
-
-    def evaluate(self, values: dict[str, Any]) -> dict[str, float]:
-        start, choice = time.monotonic(), self.choice(values)
-        if self.is_crn:
-            found = self.fitter.validate(choice, with_curves=False, with_radii=True)
-            right = found.scores.argmax(axis=1) == found.labels
-            metrics = {
-                "accuracy": right.mean(),
-                "certified_accuracy": np.mean(right & (found.radii > self._radius())),
-            }
+    def score(self, folds: Sequence[Fold], trainer: Trainer, values: Values) -> dict[str, float]:
+        start, preset = time.monotonic(), self.preset_at(values)
+        if preset.model == "crn":
+            found = cross_validate(preset, folds, trainer, is_trial=True)
+            certified = found.right & (found.radii > self.radius)
+            metrics = {"accuracy": found.right.mean(), "certified_accuracy": certified.mean()}
         else:
-            # One fit, a good deal deeper than the default, scores every depth.
-            choice["depth"] = self.settings.depth or min(30, 2 * self.default["depth"] + 2)
-            curve = self.fitter.validate(choice).curves["val_accuracy"]
-            depth = self.settings.depth or 1 + np.argmax(curve)
+            is_open, depth = "depth" not in self.fixed, preset.options["depth"]
+            if is_open:
+                # One fit, a good deal deeper than the default, scores every depth.
+                preset = _at_depth(preset, min(_DEEPEST, 2 * depth + 2))
+            curve = cross_validate(preset, folds, trainer, is_trial=True).curves["val_accuracy"]
+            depth = 1 + np.argmax(curve) if is_open else depth
             metrics = {"accuracy": curve[depth - 1], "depth": depth}
         # Compiled graphs hang in reference cycles.
         gc.collect()
-        return {
-            name: float(value)
-            for name, value in {**metrics, "seconds": time.monotonic() - start}.items()
-        }
+        metrics["seconds"] = time.monotonic() - start
+        return {name: float(value) for name, value in metrics.items()}
 
-    def _write_job(self, folder: Path) -> None:
-        save_rows(folder / "x.npy", self.fitter.x)
-        np.save(folder / "labels.npy", self.fitter.labels)
-        parts = {
-            "on_disk": is_on_disk(self.fitter.x),
-            "settings": dataclasses.asdict(self.settings),
-            "plan": dataclasses.asdict(self.plan),
-        }
-        (folder / "job.json").write_text(
-            json.dumps({"num_classes": self.fitter.num_classes, "default": self.default, **parts})
-        )
+
+def search_around(
+    presets: Sequence[Preset],
+    folds: Folds,
+    trainer: Trainer,
+    settings: Settings,
+    search: Search,
+    out: Path,
+) -> tuple[list[Preset], dict[str, Any]]:
+    """Search around the best of `presets`. Return the winner, and a record of the trials."""
+    deadline = time.monotonic() + 60 * (search.minutes or math.inf)
+    if not folds.validation:
+        raise ValueError(f"{folds.rows} rows are too few to hold any out for a search.")
+    folder = SearchFolder(out, folds, settings, search)
+    is_settled = len(presets) == 1 and settings.model == "crn"
+    default = folder.default or (
+        presets[0] if is_settled else best_of(presets, folds.validation, trainer).preset
+    )
+    folder.begin(default)
+    radius = search.certified_at or settings.radius
+    if not radius and settings.model == "crn":
+        radius = folds.final.radius_at(default.options["radius_share"], default.relevance_power)
+    fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
+    space = Space(default, fixed, folds.final.has_columns, radius)
+
+    objective = "certified_accuracy" if search.certified_at else "accuracy"
+    oracle = NeighbourOracle(objective, space.at_default(), deadline, settings.seed)
+    # keras-tuner keeps finished trials, so they need no backup.
+    quiet = dataclasses.replace(trainer, verbose=False, backup=None)
+    tuner = FunctionTuner(
+        oracle, functools.partial(space.score, folds.validation, quiet), folder.path
+    )
+    folder.hand_over_former_trials(oracle)
+    oracle.max_trials = search.trials or (None if search.minutes else _TRIALS)
+    if search.workers == 1:
+        tuner.search()
+    else:
+        _search_in_workers(oracle, space, folds.validation, search.workers)
+
+    trials, winner = oracle.outcomes(), oracle.best_outcome()
+    if winner is None:
+        raise ValueError(f"All {len(trials)} trials failed. The first: {trials[0]['error']}")
+    preset = space.preset_at(winner["values"])
+    if "depth" in winner["metrics"]:
+        preset = _at_depth(preset, int(winner["metrics"]["depth"]))
+    record = {"objective": objective, "radius": radius, "winner": trials.index(winner)}
+    return [preset], {**record, "trials": trials}
+
+
+def _at_depth(preset: Preset, depth: int) -> Preset:
+    return preset._replace(options=preset.options | {"depth": depth})
+
+
+def _search_in_workers(
+    oracle: NeighbourOracle, space: Space, folds: Sequence[Fold], workers: int
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, fold in enumerate(folds):
+            fold.save(Path(scratch, f"fold-{number:04}"))
+        about = folds[0].num_classes, folds[0].seed, is_on_disk(folds[0].x)
+        Path(scratch, "job.json").write_text(json.dumps([oracle.objective.name, about, space]))
+        run_workers(oracle, [sys.executable, "-m", "crn_keras.cli.worker", scratch], workers)
 
 
 def work(folder: Path) -> None:
     """Run the chief's trials on the job that it wrote to `folder`."""
-    job = json.loads((folder / "job.json").read_text())
-    x = np.load(folder / "x.npy", mmap_mode="r")
-    arrays = as_rows(x) if job["on_disk"] else np.asarray(x), np.load(folder / "labels.npy")
-    trials = _Trials(
-        *arrays, job["num_classes"], Settings(**job["settings"]), Search(**job["plan"])
-    )
-    trials.default = job["default"]
-    oracle = keras_tuner.Oracle(keras_tuner.Objective(trials.objective, "max"))
-    FunctionTuner(oracle, trials.evaluate, str(folder / str(os.getpid()))).search()
+    objective, about, (default, *others) = json.loads((folder / "job.json").read_text())
+    folds = [Fold.load(path, *about) for path in sorted(folder.glob("fold-*"))]
+    score = functools.partial(Space(Preset(*default), *others).score, folds, Trainer())
+    oracle = keras_tuner.Oracle(keras_tuner.Objective(objective, "max"))
+    FunctionTuner(oracle, score, folder / str(os.getpid())).search()

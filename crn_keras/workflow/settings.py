@@ -63,6 +63,10 @@ class Settings:
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)
 
+    @property
+    def of_the_encoder(self) -> dict[str, Any]:
+        return self.given("categorical", "ignore", "backbone", "seed")
+
     def given(self, *names: str) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}

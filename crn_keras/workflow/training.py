@@ -1,15 +1,11 @@
-"""The main job: labelled data in, a run folder out."""
+"""The main job: labelled data in, a run folder out. docs/architecture.md follows its route."""
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from crn_keras import data
 from crn_keras.data import Examples, Splits
@@ -17,18 +13,22 @@ from crn_keras.data.labels import class_names_of
 from crn_keras.distribution.strategies import KerasPlacement
 from crn_keras.export import to_serving
 from crn_keras.models import Predictor
-from crn_keras.models.predictor import positions_of
 from crn_keras.numerics.blocks import blocks_of
-from crn_keras.numerics.validation import stratified_folds
+from crn_keras.plumbing import arguments
 from crn_keras.workflow import evaluation, report, run_folder
-from crn_keras.workflow.backup import Backup, digest_of
-from crn_keras.workflow.fitter import Fitted
-from crn_keras.workflow.fitting import fit_classifier
-from crn_keras.workflow.settings import Settings
+from crn_keras.workflow.backup import Backup
+from crn_keras.workflow.candidates import candidates
+from crn_keras.workflow.choosing import finish
+from crn_keras.workflow.fitting import Trainer
+from crn_keras.workflow.folds import Folds, hold_out
+from crn_keras.workflow.settings import Search, Settings
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 logger = logging.getLogger(__name__)
 
-_MOST_NOTES_SHOWN = 40
+_MOST_NOTES_SHOWN, _MOST_CLASSES_SHOWN = 40, 12
 
 
 def train(
@@ -37,10 +37,10 @@ def train(
     *,
     label: str | int | None = None,
     settings: Settings | None = None,
+    search: Search | None = None,
     overwrite: bool = False,
     verbose: bool = False,
-    strategy: Any = None,
-    fit: Callable[..., Fitted] = fit_classifier,
+    strategy: "tf.distribute.Strategy | None" = None,
 ) -> dict[str, Any]:
     """Train, evaluate and export a model, and write the run folder `out` whole or not at all.
 
@@ -53,81 +53,80 @@ def train(
         out: The run folder.
         label: A table's label column.
         settings: The model and its settings.
+        search: If given, keras-tuner proposes the candidates; see `tune`.
         overwrite: Whether to replace a run at `out`. Its exported versions and your files stay.
         verbose: Whether to show progress bars.
         strategy: A `tf.distribute` strategy. Every worker makes this call with the same data.
-        fit: What trains the classifier; `tune` passes its search.
 
     Returns:
         The content of `metrics.json`. Workers other than the chief write nothing, and return `{}`.
     """
-    settings, out = settings or Settings(), Path(out)
-    placement = KerasPlacement(strategy)
+    settings, out, placement = settings or Settings(), Path(out), KerasPlacement(strategy)
+    if search:
+        search.check(settings)
+        arguments.unused("strategy", strategy, True, "a search")
     with contextlib.nullcontext() if placement.worker else run_folder.claimed(out, overwrite):
         splits = source if isinstance(source, Splits) else data.load(source, label)
-        fit = functools.partial(fit, verbose=verbose, strategy=strategy)
-        return _write_run(splits, out, settings, overwrite, placement, fit)
+        training, test = _training_and_test(splits, settings.seed)
+        folds = Folds(training, settings, search)
+        _describe(splits, folds, test)
+        # Before training, so that a bad test row does not cost the wait.
+        test_x = folds.encoder.stored_features(test.x)
 
+        backup = Backup(run_folder.resume_folder(out), settings, placement)
+        trainer = Trainer(verbose, backup, strategy)
+        presets, trials = candidates(settings, folds), None
+        if search:
+            # Imported here, since keras-tuner takes a second to load.
+            from crn_keras.workflow.searching import search_around
 
-def _write_run(
-    splits: Splits,
-    out: Path,
-    settings: Settings,
-    overwrite: bool,
-    placement: KerasPlacement,
-    fit: Callable[..., Fitted],
-) -> dict[str, Any]:
-    class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
-    training, test = training_and_test(splits, settings.seed)
+            presets, trials = search_around(presets, folds, trainer, settings, search, out)
+        finished = finish(presets, folds, trainer)
+        if placement.worker:
+            return {}
 
-    class_names, ids, encoder = classes_and_encoder(training, settings)
-    if not set(test.labels) & set(class_names):
-        raise ValueError(f"No test label is a training class. Expected some of {class_names[:10]}.")
-    logger.info(
-        "%d training and %d test rows in %d classes: %s",
-        len(training),
-        len(test),
-        len(class_names),
-        _some(class_names),
-    )
-    notes = [*splits.notes, *(f"  {name}: {note}" for name, note in encoder.notes.items())]
-    for note in notes[:_MOST_NOTES_SHOWN]:
-        logger.info("%s", note)
-    if len(notes) > _MOST_NOTES_SHOWN:
-        logger.info("  and %d more columns; see the report", len(notes) - _MOST_NOTES_SHOWN)
-    # Both before training, so that a bad test row does not cost the wait.
-    features, test_features = encoder.stored_features(training.x), encoder.stored_features(test.x)
-    backup = Backup(run_folder.resume_folder(out), (digest_of(features, ids), settings), placement)
-    fitted = fit(features, ids, len(class_names), settings, backup=backup)
-    if placement.worker:
-        return {}
-    model = Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
-
-    predictions = evaluation.joined(
-        evaluation.predict_features(model, blocks_of(test_features, 2**22))
-    )
-    metrics = evaluation.summarise(model, predictions, test.labels)
-    metrics["baselines"] = report.baselines(
-        features, ids, test_features, model.class_ids(test.labels)
-    )
-    logger.info("Writing the model, its export and the report")
-    with run_folder.new_run(out, overwrite, lambda base: to_serving(model, base)) as folder:
-        model.save(folder / run_folder.MODEL)
-        run_folder.write_json(folder / run_folder.METRICS, metrics)
-        run_folder.write_record(
-            folder,
-            seed=settings.seed,
-            settings=dataclasses.asdict(settings),
-            chosen=fitted.chosen,
-            search=fitted.search,
-            layout=dataclasses.asdict(splits.layout),
-            class_names=class_names,
-            columns=encoder.notes,
+        model, rows = finished.model, folds.final
+        predictions = evaluation.joined(
+            evaluation.predict_features(model, blocks_of(test_x, 2**22))
         )
-        page = report.render(out.name, model, fitted, metrics, test, test_features, predictions)
-        (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
-    backup.remove()
+        metrics = evaluation.summarise(model, predictions, test.labels)
+        test_ids = model.class_ids(test.labels)
+        metrics["baselines"] = report.baselines(rows.x, rows.labels, test_x, test_ids)
+        logger.info("Writing the model, its export and the report")
+        with run_folder.new_run(out, overwrite, lambda base: to_serving(model, base)) as folder:
+            model.save(folder / run_folder.MODEL)
+            run_folder.write_json(folder / run_folder.METRICS, metrics)
+            run_folder.write_record(
+                folder,
+                seed=settings.seed,
+                settings=dataclasses.asdict(settings),
+                chosen=finished.chosen,
+                search=trials,
+                layout=dataclasses.asdict(splits.layout),
+                class_names=folds.class_names,
+                columns=folds.encoder.notes,
+            )
+            page = report.render(out.name, finished, trials, metrics, test, test_x, predictions)
+            (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
+        backup.remove()
     return metrics
+
+
+def tune(
+    source: Any, out: str | os.PathLike, *, search: Search | None = None, **options: Any
+) -> dict[str, Any]:
+    """Search on the training rows, refit the winner on them all, and write the run as `train` does.
+
+    Settings that are given stay fixed. keras-tuner keeps the trials beside the run, in
+    `OUT.search`, from which the same call resumes or extends the search.
+
+    Args:
+        source: The data, as for `train`.
+        out: The run folder.
+        search: The budget, the folds and the objective.
+        **options: Other arguments of `train`.
+    """
+    return train(source, out, search=search or Search(), **options)
 
 
 def fit_predictor(
@@ -135,34 +134,25 @@ def fit_predictor(
 ) -> Predictor:
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
     settings = settings or Settings()
-    class_names, ids, encoder = classes_and_encoder(examples, settings)
-    features = encoder.stored_features(examples.x)
-    fitted = fit_classifier(features, ids, len(class_names), settings, verbose=verbose)
-    return Predictor(encoder, fitted.classifier, class_names, fitted.sharpness)
+    folds = Folds(examples, settings, None)
+    return finish(candidates(settings, folds), folds, Trainer(verbose)).model
 
 
-def training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
-    return (splits.train, splits.test) if splits.test else hold_out(splits.train, seed)
+def _training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
+    classes = class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
+    training, test = (splits.train, splits.test) if splits.test else hold_out(splits.train, seed)
+    if not set(test.labels) & set(classes):
+        raise ValueError(f"No test label is a training class. Expected some of {classes[:10]}.")
+    return training, test
 
 
-def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
-    """Split off a fifth of each class. A class's only row stays in training."""
-    ids = positions_of(examples.labels, sorted(set(map(str, examples.labels))))
-    held_out = (stratified_folds(ids, 5, seed) == 0) & (np.bincount(ids)[ids] > 1)
-    if not held_out.any():
-        raise ValueError(f"{len(ids)} rows are too few to hold any out for testing.")
-    return examples.take(np.flatnonzero(~held_out)), examples.take(np.flatnonzero(held_out))
-
-
-def classes_and_encoder(
-    examples: Examples, settings: Settings
-) -> tuple[list[str], np.ndarray, Any]:
-    """Return the class names, the index of each row's, and the preprocessing."""
-    class_names = class_names_of(examples.labels)
-    ids = positions_of(examples.labels, class_names)
-    options = settings.given("categorical", "ignore", "backbone", "seed")
-    return class_names, ids, data.encoder_for(examples.x, labels=ids, **options)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+def _describe(splits: Splits, folds: Folds, test: Examples) -> None:
+    names = folds.class_names
+    shown = ", ".join(names[:_MOST_CLASSES_SHOWN]) + ", ..." * (len(names) > _MOST_CLASSES_SHOWN)
+    counts = folds.rows, len(test), len(names)
+    logger.info("%d training and %d test rows in %d classes: %s", *counts, shown)
+    notes = [*splits.notes, *(f"  {name}: {note}" for name, note in folds.encoder.notes.items())]
+    for note in notes[:_MOST_NOTES_SHOWN]:
+        logger.info("%s", note)
+    if len(notes) > _MOST_NOTES_SHOWN:
+        logger.info("  and %d more columns; see the report", len(notes) - _MOST_NOTES_SHOWN)

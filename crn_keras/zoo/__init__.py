@@ -1,6 +1,6 @@
 """Presets for the papers' configurations and our best recipes, and trained models."""
 
-from crn_keras.zoo.building import from_preset, load_trained, make_coder, model_class
+from crn_keras.zoo.building import from_preset, load_trained, make_coder, make_model
 from crn_keras.zoo.cards import card, list_presets
 from crn_keras.zoo.presets import PRESETS, Preset
 
@@ -12,5 +12,5 @@ __all__ = [
     "list_presets",
     "load_trained",
     "make_coder",
-    "model_class",
+    "make_model",
 ]

@@ -1,24 +1,36 @@
 """From a preset to a model. Keras loads only when one is built."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import crn_keras
 from crn_keras.zoo.cards import TRAINED, card, list_presets
-from crn_keras.zoo.presets import preset_named
+from crn_keras.zoo.presets import Preset, preset_named
+
+if TYPE_CHECKING:
+    import keras
 
 _CLASSES = {"crn": "CRN", "r2svm": "R2SVM", "linear-svm": "LinearSVM", "dcn": "DCN"}
 
 
-def model_class(model: str) -> Any:
-    return getattr(crn_keras.models, _CLASSES[model])
+def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -> "keras.Model":
+    """Return a preset's untrained classifier. `row_shape` and `options` overrule its own."""
+    options = {"num_classes": preset.num_classes, **preset.options, **options}
+    seed = options.get("seed")
+    if preset.coder and "features" not in options:
+        options["features"] = make_coder(preset.coder, seed)
+    if preset.body and "body" not in options:
+        body = {**preset.body, "hidden_units": options.pop("hidden_units"), "seed": seed}
+        body["image_shape"] = row_shape or body["image_shape"]
+        options["body"] = crn_keras.models.convolutional_body(**body)
+    return getattr(crn_keras.models, _CLASSES[preset.model])(**options)
 
 
-def make_coder(coder: dict[str, Any], seed: int | None) -> Any:
+def make_coder(coder: dict[str, Any], seed: int | None) -> "keras.Layer":
     options = dict(coder)
     return getattr(crn_keras.layers, options.pop("kind"))(seed=seed, **options)
 
 
-def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> Any:
+def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> "keras.Model":
     """Return a preset's classifier. Train it with `model.fit(x, y, **PRESETS[name].fit)`.
 
     If the preset names a backbone, the classifier takes that backbone's features.
@@ -41,10 +53,7 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> Any:
         raise ValueError(
             f"The weights of {name} were trained without {changed}. Pass `load_weights=False`."
         )
-    options = {"num_classes": preset.num_classes, **preset.options, **options}
-    if preset.coder and "features" not in options:
-        options["features"] = make_coder(preset.coder, options.get("seed"))
-    model = model_class(preset.model)(**options)
+    model = make_model(preset, **options)
     if is_trained:
         import numpy as np
 
@@ -54,7 +63,7 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> Any:
     return model
 
 
-def load_trained(name: str) -> Any:
+def load_trained(name: str) -> "keras.Model":
     """Return a trained model as a run holds it: a `Predictor` for pixels from 0 to 255."""
     from crn_keras.data.encoders import ArrayEncoder
 

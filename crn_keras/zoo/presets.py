@@ -15,6 +15,9 @@ class Preset(NamedTuple):
         fit: Arguments of `fit`.
         backbone: The network whose features the model takes.
         coder: The `kind` and the arguments of the layer that codes its inputs.
+        body: The arguments of a CRN's `convolutional_body`, with the shape of the images that it
+            was made for. Its `hidden_units` are among the options. Without it the body is dense.
+        relevance_power: A dense CRN's columns are weighted by their relevance to this power.
     """
 
     description: str
@@ -24,6 +27,8 @@ class Preset(NamedTuple):
     fit: dict[str, int] = {}  # noqa: RUF012
     backbone: str | None = None
     coder: dict[str, Any] | None = None
+    body: dict[str, Any] | None = None
+    relevance_power: float = 0.0
 
 
 WIDTHS = (
@@ -176,6 +181,26 @@ _OURS = {
     ),
     "fashion-mnist-radius-1.0": _certified(
         "Fashion-MNIST", 1.0, 1.25, 40, softness=0.15, saturation=1.0, jitter=0.25
+    ),
+    "cifar10-radius-0.14": Preset(
+        "Our best convolutional network for CIFAR-10 pixels/255, certified at radius 36/255",
+        "crn",
+        10,
+        {
+            "hidden_units": (512, 128),
+            "method": "tangent_muon",
+            "radius": 0.35,
+            "softness": 0.6,
+            "learning_rate": 2.5e-3,
+        },
+        {"epochs": 100, "batch_size": 500},
+        body={
+            "image_shape": (32, 32, 3),
+            "width": 256,
+            "depth": 5,
+            "jitter": 0.75,
+            "mirror": True,
+        },
     ),
     "best-mnist": _on_features("MNIST, on the small CNN with shifted images", "small-cnn-shifted"),
     "best-cifar10": _on_features("CIFAR-10, on DINOv2 at 140 pixels", "dinov2-140"),

@@ -105,8 +105,11 @@ def test_a_search_resumes_on_its_own_data_only(name, settings, answers):
     with pytest.raises(ValueError, match="other data"):
         workflow.tune((answers["x"][:, 1], answers["y"]), name, **options)
     workflow.tune(RUNS[name], name, **options)
-    *kept, _ = json.loads(path.read_text())["trials"]
+    *kept, _ = json.loads(Path(name, "run.json").read_text())["search"]["trials"]
     assert kept == before
+    # The default is the one that the stored first trial stands for.
+    default = json.loads(Path(f"{name}.search/search.json").read_text())["default"]["options"]
+    assert all(default.get(key, value) == value for key, value in before[0]["values"].items())
 
 
 @on_tensorflow

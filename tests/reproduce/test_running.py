@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from made_up_data import mit67_tree, recordings, stripes
 
-from crn_keras import reproduce, zoo
+from crn_keras import data, reproduce, zoo
 from crn_keras.cli import main
 from crn_keras.data import backbones
 from crn_keras.reproduce import EXPERIMENTS, Size, features, running
@@ -28,7 +28,7 @@ def test_every_experiment_is_listed_and_made_of_presets(capsys):
         assert len({row.label for row in experiment.rows}) == len(experiment.rows)
         for row in experiment.rows:
             preset = running._preset_of(row, Size())
-            assert zoo.model_class(preset.model)(2, **preset.options).num_classes == 2
+            assert zoo.make_model(preset, num_classes=2).num_classes == 2
 
 
 def test_the_table_has_mean_and_spread_beside_the_paper():
@@ -71,12 +71,13 @@ def test_a_second_call_computes_only_what_is_new(tmp_path, monkeypatch):
         run(1, rows=93)
 
 
-def test_settings_are_compared_without_the_test_rows():
-    x, y = np.arange(100)[:, None], np.arange(100) % 2
-    whole = features.Features(x, y, None, None, 2, None)
-    found = running._rows_for(EXPERIMENTS["crn-figure3"], whole, seed=0)
-    assert sorted([*found.x.ravel(), *found.x_test.ravel()]) == list(range(100))
-    assert len(found.x_test) == 20 and (found.x_test.ravel() % 2 == found.y_test).all()
+def test_settings_are_compared_on_rows_that_nothing_has_learned_from(tmp_path, monkeypatch):
+    seen, encoder_for = [], data.encoder_for
+    monkeypatch.setattr(data, "encoder_for", lambda x, **o: seen.append(x) or encoder_for(x, **o))
+    monkeypatch.setattr(running, "measure", lambda _, rows, *__: {"error": len(rows.x_test)})
+    options = {"data": stripes(tmp_path, "cifar10", 90), "size": Size(1), "only": ["C = 10000"]}
+    results = reproduce.run("crn-figure3", tmp_path / "out", **options).results
+    assert [len(x) for x in seen] == [72] and results["C = 10000"][0]["error"] == 18
 
 
 def test_speech_is_measured_by_frame_and_by_recording(tmp_path):

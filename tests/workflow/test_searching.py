@@ -2,7 +2,9 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import keras_tuner
 import numpy as np
 import psutil
 import pytest
@@ -10,7 +12,8 @@ from helpers import blobs
 
 from crn_keras import workflow
 from crn_keras.data import Examples, Splits
-from crn_keras.workflow import Search, Settings, crn_fitter
+from crn_keras.workflow import Search, Settings
+from crn_keras.workflow.fitting import Trainer
 
 X, Y = blobs(150, spread=0.8)
 QUICK = Settings(epochs=8, hidden_units=(8,))
@@ -32,16 +35,20 @@ def tune(folder, data=None, settings=QUICK, **search):
     return json.loads((folder / "run/run.json").read_text())
 
 
-def journal(folder):
-    return json.loads((folder / "run.search.json").read_text())
+def stock_oracle(folder):
+    """Return what a stock tuner finds in the search's folder."""
+    where = {"directory": folder, "project_name": "run.search"}
+    return keras_tuner.RandomSearch(lambda hp: None, "accuracy", **where).oracle
 
 
 def test_default_first_then_resumed_whatever_the_test_rows_are(tmp_path):
     before = tune(tmp_path, trials=2, certified_at=0.5)["search"]["trials"]
     record = tune(tmp_path, splits(test_scale=50), trials=4, certified_at=0.5)
-    trials, default = record["search"]["trials"], journal(tmp_path)["default"]
+    trials = record["search"]["trials"]
     assert (len(trials), trials[:2]) == (4, before)
-    assert trials[0]["values"]["learning_rate"] == default["learning_rate"]
+    default = json.loads((tmp_path / "run.search/search.json").read_text())["default"]["options"]
+    for name in ("radius_share", "learning_rate"):
+        assert trials[0]["values"][name] == default[name]
     winner = trials[record["search"]["winner"]]
     assert winner["metrics"]["certified_accuracy"] == max(
         t["metrics"]["certified_accuracy"] for t in trials
@@ -54,7 +61,37 @@ def test_default_first_then_resumed_whatever_the_test_rows_are(tmp_path):
         tune(tmp_path, splits(rows=119), trials=4, certified_at=0.5)
     with pytest.raises(ValueError, match="other settings"):
         tune(tmp_path, trials=4)
-    assert journal(tmp_path)["trials"] == trials
+    oracle = stock_oracle(tmp_path)
+    assert len(oracle.trials) == 4
+    assert oracle.get_best_trials()[0].score == winner["metrics"]["certified_accuracy"]
+
+
+def test_a_search_that_is_killed_while_it_writes_loses_no_finished_trial(tmp_path, monkeypatch):
+    settings, writes, write_text = Settings(model="r2svm", depth=1), [], Path.write_text
+    expected = tune(tmp_path / "unbroken", settings=settings, trials=3)["search"]["trials"]
+
+    def cut_short(path, text, **options):
+        if "run.search" in path.parts:
+            writes.append(path)
+            if len(writes) in (5, 12, 20):
+                write_text(path, text[:20])
+                raise KeyboardInterrupt
+        return write_text(path, text, **options)
+
+    monkeypatch.setattr(Path, "write_text", cut_short)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            tune(tmp_path, settings=settings, trials=3)
+    found = tune(tmp_path, settings=settings, trials=3)["search"]["trials"]
+    assert [trial["values"] for trial in found] == [trial["values"] for trial in expected]
+
+
+def test_someone_elses_folder_is_not_taken_for_a_search(tmp_path):
+    (tmp_path / "run.search").mkdir()
+    (tmp_path / "run.search/oracle.json").write_text("mine")
+    with pytest.raises(ValueError, match="is not a search"):
+        tune(tmp_path, trials=1)
+    assert (tmp_path / "run.search/oracle.json").read_text() == "mine"
 
 
 def test_an_r2svm_is_cut_at_its_best_depth(tmp_path):
@@ -69,17 +106,18 @@ def test_when_time_is_up_the_default_still_runs(tmp_path):
 
 @pytest.mark.parametrize("failures", [4, 5])
 def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeypatch):
-    validate, calls = crn_fitter.CRNFitter.validate, []
+    fit, calls = Trainer.fit, []
 
-    def diverging(self, choice, **options):
-        if options.get("with_radii") and len(calls) < failures:
-            calls.append(choice)
-            choice = {**choice, "learning_rate": float("inf"), "activation": "maxmin"}
-        return validate(self, choice, **options)
+    def diverging(self, preset, fold, **options):
+        if not self.backup and len(calls) < failures:
+            calls.append(preset)
+            wild = {"learning_rate": 1e38, "activation": "maxmin"}
+            preset = preset._replace(options=preset.options | wild)
+        return fit(self, preset, fold, **options)
 
-    monkeypatch.setattr(crn_fitter.CRNFitter, "validate", diverging)
+    monkeypatch.setattr(Trainer, "fit", diverging)
     if failures == 5:
-        with pytest.raises(ValueError, match=r"All 5 trials failed.*finite kernel"):
+        with pytest.raises(ValueError, match=r"All 5 trials failed.*diverged"):
             tune(tmp_path, trials=5)
         assert not (tmp_path / "run").exists()
     else:
@@ -120,4 +158,4 @@ def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
     assert len(workers) == 2
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     assert "starting another" in log
-    assert ["metrics" in trial for trial in journal(tmp_path)["trials"]] == [True] * 8
+    assert [trial.status for trial in stock_oracle(tmp_path).trials.values()] == ["COMPLETED"] * 8

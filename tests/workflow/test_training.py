@@ -8,7 +8,7 @@ from crn_keras import certify, workflow
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples, Splits
 from crn_keras.workflow import plots
-from crn_keras.workflow.training import hold_out
+from crn_keras.workflow.folds import hold_out
 
 
 def examples(x, y):

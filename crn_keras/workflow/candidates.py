@@ -1,0 +1,91 @@
+"""The presets that a run chooses between: the user's, or ours for data of this size."""
+
+import math
+
+from crn_keras.descent.grouping import GROUPED_STEPS
+from crn_keras.workflow.folds import MANY_ROWS, Folds
+from crn_keras.workflow.settings import Settings
+from crn_keras.zoo import PRESETS, Preset
+
+_FEW_ROWS = 5_000
+_MANY_FEATURES = 256
+# A fit of so many steps is cut into this many, for the curves and the backup.
+_ROUNDS = 10
+
+
+def candidates(settings: Settings, folds: Folds) -> list[Preset]:
+    """Return the presets to try, the safest first, each overruled by the settings given."""
+    if settings.preset:
+        presets = [PRESETS[settings.preset]]
+    elif settings.model == "crn":
+        presets = _dense_networks(folds.rows, folds.final.x[0].size, len(folds.class_names))
+    else:
+        presets = [Preset(settings.model, settings.model, len(folds.class_names), {"C": None})]
+    presets = [_overruled(preset, settings, folds) for preset in presets]
+    return [preset for place, preset in enumerate(presets) if preset not in presets[:place]]
+
+
+def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
+    def network(
+        radius_share: float,
+        hidden_units: tuple[int, ...],
+        steps: int,
+        relevance_power: float,
+        batch_size: int = 256,
+        learning_rate: float = 3e-3,
+    ) -> Preset:
+        options = {
+            "radius_share": radius_share,
+            "hidden_units": hidden_units,
+            "activation": "maxmin",
+            "learning_rate": learning_rate,
+            # Small sets do not underfit, so they gain nothing from frequent refreshes.
+            "refresh_every": None if rows > MANY_ROWS else 10,
+        }
+        fit = {"batch_size": batch_size, **in_rounds(steps)}
+        return Preset("A dense CRN", "crn", classes, options, fit, relevance_power=relevance_power)
+
+    is_wide = features > _MANY_FEATURES
+    large = (512, 256) if is_wide else (256, 256)
+    if rows > MANY_ROWS:
+        steps = max(min(30 * rows // 256, 16_000), 3 * rows // 256)
+        return [network(0.2, large, steps, 0.5, learning_rate=5e-3)]
+    if rows > _FEW_ROWS:
+        close = network(0.15, large, min(rows // 3, 2_000_000 // features + 1000, 6000), 0.25)
+        return [close, network(0.3, large, rows // 12, 0.75)]
+    small = large if is_wide or classes > 50 else (128, 128)
+    smooth = network(0.25, small, 160 + rows // 4, 0.5, batch_size=64)
+    close = network(0.07, small, 480 + rows // 4, 0.25, batch_size=64)
+    # It can enclose single rows.
+    deep = network(0.4, (96,) * 6, min(200 + rows, 1600), 0.0, learning_rate=1e-2)
+    return [smooth, close] if is_wide else [smooth, close, deep]
+
+
+def _overruled(preset: Preset, settings: Settings, folds: Folds) -> Preset:
+    options = preset.options | settings.given("radius", "hidden_units", "C", "depth")
+    fit, coder, power = dict(preset.fit), preset.coder, preset.relevance_power
+    if settings.radius:
+        options.pop("radius_share", None)
+    # Weighted columns buy accuracy with radius, so a user who names a radius gets none.
+    if settings.radius or not folds.final.has_columns:
+        power = 0.0
+    if settings.epochs:
+        fit["epochs"] = settings.epochs
+        if "steps_per_epoch" in fit:
+            fit["steps_per_epoch"] = steps_a_pass(folds.rows, fit["batch_size"])
+    if settings.codes:
+        kind = "VectorCoder" if folds.final.x.ndim == 2 else "PatchCoder"
+        coder = {"kind": kind, **(coder or {}), "num_codes": settings.codes}
+    return preset._replace(options=options, fit=fit, coder=coder, relevance_power=power)
+
+
+def in_rounds(steps: int) -> dict[str, int]:
+    """Return the arguments of `fit` for at least this many steps, which fill whole calls."""
+    calls = math.ceil(steps / (_ROUNDS * GROUPED_STEPS))
+    return {"epochs": _ROUNDS, "steps_per_epoch": calls * GROUPED_STEPS}
+
+
+def steps_a_pass(rows: int, batch_size: int) -> int:
+    """Return the steps of about one pass; of a long one, as many as fill whole calls."""
+    steps = math.ceil(rows / batch_size)
+    return GROUPED_STEPS * round(steps / GROUPED_STEPS) if steps > 10 * GROUPED_STEPS else steps

@@ -1,0 +1,105 @@
+"""From candidates to a calibrated classifier: `cross_validate` each, and `finish` the best."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from crn_keras.certification import certify
+from crn_keras.distribution.strategies import plain_copy
+from crn_keras.models import Predictor
+from crn_keras.numerics.calibration import fit_sharpness
+from crn_keras.numerics.validation import smoothed_accuracy
+from crn_keras.workflow.fitting import Curves, Trainer, scores_of
+from crn_keras.workflow.folds import Fold, Folds
+from crn_keras.zoo import Preset
+
+logger = logging.getLogger(__name__)
+
+# With fewer held-out errors than this, no other candidate could be told to be better.
+_FEW_ERRORS = 8
+# A later candidate has to win by this many standard errors, which chance does not easily give.
+_LEAD_NEEDED = 0.25
+
+
+class Validation(NamedTuple):
+    """How a preset did on the held-out rows of all folds. `model` is that of the last."""
+
+    preset: Preset
+    model: keras.Model
+    scores: np.ndarray
+    labels: np.ndarray
+    radii: np.ndarray
+    curves: Curves
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.scores.argmax(axis=1) == self.labels
+
+
+class Finished(NamedTuple):
+    """The model of a run, the settings that were in force, and the curves of their validation."""
+
+    model: Predictor
+    chosen: dict[str, object]
+    curves: Curves
+
+
+def cross_validate(
+    preset: Preset, folds: Sequence[Fold], trainer: Trainer, *, is_trial: bool = False
+) -> Validation:
+    """Train on each fold and score the rows that it holds out.
+
+    What a layerwise model chooses for itself on the first fold holds for the others. A search's
+    trial gets radii in place of a CRN's curves.
+    """
+    scores, radii, curves, sizes = [], [np.zeros(0)], [], []
+    title = "Training" if len(folds) == 1 else ""
+    for fold in folds:
+        watched = fold is folds[0] and not is_trial
+        model, preset, curve = trainer.fit(preset, fold, watched=watched, title=title)
+        scores.append(scores_of(model, fold.held_x))
+        if is_trial and preset.model == "crn":
+            radii.append(certify(model, fold.held_x).radius)
+        if curve:
+            curves.append(curve)
+            sizes.append(len(fold.held_labels))
+    names = curves[0] if curves else ()
+    means = {name: np.average([c[name] for c in curves], 0, sizes).tolist() for name in names}
+    labels = np.concatenate([fold.held_labels for fold in folds])
+    return Validation(preset, model, np.concatenate(scores), labels, np.concatenate(radii), means)
+
+
+def best_of(presets: Sequence[Preset], folds: Sequence[Fold], trainer: Trainer) -> Validation:
+    """Cross-validate the presets in turn, for as long as another could be told to be better."""
+    best, to_beat = None, -np.inf
+    for number, preset in enumerate(presets, start=1):
+        found = cross_validate(preset, folds, trainer)
+        rows, errors = len(found.labels), np.count_nonzero(~found.right)
+        share = f"{found.right.mean():.1%} of held-out rows right"
+        logger.info("Candidate %d of %d: %s", number, len(presets), share)
+        score = smoothed_accuracy(found.scores, found.labels, np.ones(rows))
+        if score > to_beat:
+            best, to_beat = found, score + _LEAD_NEEDED * np.sqrt(errors) / rows
+        if errors < _FEW_ERRORS:
+            break
+    return best or found
+
+
+def finish(presets: Sequence[Preset], folds: Folds, trainer: Trainer) -> Finished:
+    """Return the best preset's model for raw inputs, calibrated by its held-out scores."""
+    best = best_of(presets, folds.validation, trainer) if folds.validation else None
+    if best and folds.trains_once:
+        model, preset = best.model, best.preset
+    else:
+        preset = best.preset if best else presets[0]
+        model, preset, _ = trainer.fit(preset, folds.final, watched=True, title="Training")
+    sharpness = fit_sharpness(best.scores, best.labels) if best else 1.0
+    predictor = Predictor(folds.encoder, plain_copy(model), folds.class_names, sharpness)
+    chosen = {**preset.options, **preset.fit, **(preset.body or {})}
+    if preset.model == "crn":
+        chosen |= {"radius": model.radius, "relevance_power": preset.relevance_power}
+    given = {name: value for name, value in chosen.items() if value is not None}
+    return Finished(predictor, given, best.curves if best else {})

@@ -1,0 +1,119 @@
+"""`RUN.search`: a keras-tuner project, with a record of what its scores depend on.
+
+keras-tuner itself would reuse trials whatever data they were run on.
+"""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crn_keras import data
+from crn_keras.plumbing.files import UNFINISHED, write_atomically
+from crn_keras.tuning.oracle import NeighbourOracle
+from crn_keras.workflow.backup import digest_of
+from crn_keras.workflow.candidates import candidates, in_rounds
+from crn_keras.workflow.folds import Folds
+from crn_keras.workflow.settings import Search, Settings
+from crn_keras.zoo import Preset
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3
+_RECORD = "search.json"
+
+
+class SearchFolder:
+    """Refuses a search from other data or settings. Formats 1 and 2 were one file beside it.
+
+    Attributes:
+        default: The preset that a resumed search started from.
+    """
+
+    def __init__(self, out: Path, folds: Folds, settings: Settings, search: Search) -> None:
+        self.path = out.resolve().with_name(f"{out.resolve().name}.search")
+        self._former_file = self.path.with_name(f"{self.path.name}.json")
+        self._folds, self._settings = folds, settings
+        given = dataclasses.asdict(settings) | {
+            "folds": search.folds,
+            "certified_at": search.certified_at,
+        }
+        del given["preset"]
+        digest = digest_of(folds.final.x, folds.final.labels)
+        self._identity = {"data": digest, "settings": json.loads(json.dumps(given))}
+        self.default: Preset | None = None
+        self._former_trials: list[dict[str, Any]] = []
+        if self._former_file.exists():
+            stored = self._checked(self._former_file, self._former_file)
+            self.default, self._former_trials = self._as_preset(stored["default"]), stored["trials"]
+        if (self.path / _RECORD).exists():
+            self.default = Preset(**self._checked(self.path / _RECORD, self.path)["default"])
+        elif any(not path.name.startswith(UNFINISHED) for path in self.path.glob("*")):
+            raise ValueError(
+                f"'{self.path}' is not empty, and is not a search. Choose another --out."
+            )
+
+    def begin(self, default: Preset) -> None:
+        record = {"format_version": FORMAT_VERSION, "identity": self._identity}
+        write_atomically(self.path / _RECORD, json.dumps(record | {"default": default._asdict()}))
+
+    def hand_over_former_trials(self, oracle: NeighbourOracle) -> None:
+        """Let the oracle store those of a former format. Their file then moves into the folder."""
+        for outcome in self._former_trials[len(oracle.outcomes()) :]:
+            oracle.add(outcome)
+        if self._former_file.exists():
+            self._former_file.replace(self.path / self._former_file.name)
+        if done := len(oracle.outcomes()):
+            logger.info("Resuming after %d trials", done)
+
+    def _checked(self, file: Path, search: Path) -> dict[str, Any]:
+        try:
+            stored = json.loads(file.read_text(encoding="utf-8"))
+            version, identity, _ = (
+                stored[key] for key in ("format_version", "identity", "default")
+            )
+            differing = [key for key, value in self._identity.items() if identity[key] != value]
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(
+                f"The search '{search}' is damaged ({error!r}). Remove it to start afresh."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"The search '{search}' is from a later release. Upgrade crn-keras to resume it."
+            )
+        if version == 1 and "data" in differing and identity["data"] in self._format_1_digests():
+            differing.remove("data")
+        if differing:
+            raise ValueError(
+                f"The search '{search}' was run with other {' and '.join(differing)}. Remove it, "
+                "or choose another --out."
+            )
+        return stored
+
+    def _format_1_digests(self) -> Iterator[str]:
+        """It knew features that were centred in float32, and read LIBSVM files as float32."""
+        x, labels = self._folds.examples.x, self._folds.final.labels
+        is_wide_array = isinstance(x, np.ndarray) and x.dtype == np.float64
+        for narrow in (False, True)[: 1 + is_wide_array]:
+            x = x.astype(np.float32) if narrow else x
+            encoder = data.encoder_for(x, labels=labels, **self._settings.of_the_encoder)
+            encoder.centring_dtype = "float32"
+            yield digest_of(encoder.stored_features(x), labels)
+
+    def _as_preset(self, former: dict[str, Any]) -> Preset:
+        """The former formats stored flat options, with a CRN's radius in place of its share."""
+        preset, options = candidates(self._settings, self._folds)[0], dict(former)
+        if preset.model != "crn":
+            return preset._replace(options=options)
+        power, steps, batch_size = map(options.pop, ("emphasis", "steps", "batch_size"))
+        if not self._settings.radius:
+            gap = self._folds.final.radius_at(1.0, power)
+            options["radius_share"] = round(options.pop("radius") / gap, 2)
+        epochs = self._settings.epochs
+        fit = {"epochs": epochs, "steps_per_epoch": steps // epochs} if epochs else in_rounds(steps)
+        fit["batch_size"] = batch_size
+        return preset._replace(options=preset.options | options, fit=fit, relevance_power=power)
