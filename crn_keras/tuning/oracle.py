@@ -21,6 +21,8 @@ from crn_keras.runtime.internals import SavesWholeTrials
 logger = logging.getLogger(__name__)
 
 Values = dict[str, float | str]
+# From a trial's values to its metrics.
+Score = Callable[[Values], dict[str, float]]
 # A finished trial as plain data: its `values`, and either `metrics` or an `error`.
 Outcome = dict[str, Any]
 
@@ -126,9 +128,7 @@ class FunctionTuner(BaseTuner):
     Under keras-tuner's environment variables it is a worker.
     """
 
-    def __init__(
-        self, oracle: keras_tuner.Oracle, score: Callable[[Values], dict[str, float]], folder: Path
-    ) -> None:
+    def __init__(self, oracle: keras_tuner.Oracle, score: Score, folder: Path) -> None:
         self.score, self._failure = score, ""
         # It would print that it reloads.
         with contextlib.redirect_stdout(None):

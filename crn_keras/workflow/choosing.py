@@ -74,6 +74,7 @@ def cross_validate(
 
 def best_of(presets: Sequence[Preset], folds: Sequence[Fold], trainer: Trainer) -> Validation:
     """Cross-validate the presets in turn, for as long as another could be told to be better."""
+    logger.info("Validating on held-out rows")
     best, to_beat = None, -np.inf
     for number, preset in enumerate(presets, start=1):
         found = cross_validate(preset, folds, trainer)

@@ -3,6 +3,7 @@
 keras-tuner itself would reuse trials whatever data they were run on.
 """
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -14,7 +15,7 @@ import numpy as np
 
 from crn_keras import data
 from crn_keras.plumbing.files import UNFINISHED, write_atomically
-from crn_keras.tuning.oracle import NeighbourOracle
+from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Score
 from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.candidates import candidates, in_rounds
 from crn_keras.workflow.folds import Folds
@@ -48,43 +49,38 @@ class SearchFolder:
         self.default: Preset | None = None
         self._former_trials: list[dict[str, Any]] = []
         if self._former_file.exists():
-            stored = self._checked(self._former_file, self._former_file)
-            self.default, self._former_trials = self._as_preset(stored["default"]), stored["trials"]
+            with _damage_named(self._former_file):
+                stored = self._checked(self._former_file, self._former_file)
+                self.default = self._as_preset(stored["default"])
+                self._former_trials = stored["trials"]
         if (self.path / _RECORD).exists():
-            self.default = Preset(**self._checked(self.path / _RECORD, self.path)["default"])
+            with _damage_named(self.path):
+                self.default = Preset(**self._checked(self.path / _RECORD, self.path)["default"])
         elif any(not path.name.startswith(UNFINISHED) for path in self.path.glob("*")):
-            raise ValueError(
-                f"'{self.path}' is not empty, and is not a search. Choose another --out."
-            )
+            raise ValueError(f"'{self.path}' is not empty, and is not a search. Use another --out.")
 
-    def begin(self, default: Preset) -> None:
+    def tuner(self, default: Preset, oracle: NeighbourOracle, score: Score) -> FunctionTuner:
+        """Return a tuner that has the trials so far. A former format's file moves in here."""
         record = {"format_version": FORMAT_VERSION, "identity": self._identity}
         write_atomically(self.path / _RECORD, json.dumps(record | {"default": default._asdict()}))
-
-    def hand_over_former_trials(self, oracle: NeighbourOracle) -> None:
-        """Let the oracle store those of a former format. Their file then moves into the folder."""
-        for outcome in self._former_trials[len(oracle.outcomes()) :]:
-            oracle.add(outcome)
+        with _damage_named(self.path):
+            tuner = FunctionTuner(oracle, score, self.path)
+            for outcome in self._former_trials[len(oracle.outcomes()) :]:
+                oracle.add(outcome)
         if self._former_file.exists():
             self._former_file.replace(self.path / self._former_file.name)
         if done := len(oracle.outcomes()):
             logger.info("Resuming after %d trials", done)
+        return tuner
 
     def _checked(self, file: Path, search: Path) -> dict[str, Any]:
-        try:
-            stored = json.loads(file.read_text(encoding="utf-8"))
-            version, identity, _ = (
-                stored[key] for key in ("format_version", "identity", "default")
-            )
-            differing = [key for key, value in self._identity.items() if identity[key] != value]
-        except (ValueError, LookupError, TypeError) as error:
-            raise ValueError(
-                f"The search '{search}' is damaged ({error!r}). Remove it to start afresh."
-            ) from error
-        if version > FORMAT_VERSION:
+        stored = json.loads(file.read_text(encoding="utf-8"))
+        if (version := stored["format_version"]) > FORMAT_VERSION:
             raise ValueError(
                 f"The search '{search}' is from a later release. Upgrade crn-keras to resume it."
             )
+        identity = stored["identity"]
+        differing = [key for key, value in self._identity.items() if identity[key] != value]
         if version == 1 and "data" in differing and identity["data"] in self._format_1_digests():
             differing.remove("data")
         if differing:
@@ -117,3 +113,12 @@ class SearchFolder:
         fit = {"epochs": epochs, "steps_per_epoch": steps // epochs} if epochs else in_rounds(steps)
         fit["batch_size"] = batch_size
         return preset._replace(options=preset.options | options, fit=fit, relevance_power=power)
+
+
+@contextlib.contextmanager
+def _damage_named(search: Path) -> Iterator[None]:
+    try:
+        yield
+    except (json.JSONDecodeError, UnicodeError, LookupError, TypeError, RuntimeError) as error:
+        message = f"The search '{search}' is damaged ({error!r}). Remove it to start afresh."
+        raise ValueError(message) from error

@@ -121,7 +121,6 @@ def search_around(
     default = folder.default or (
         presets[0] if is_settled else best_of(presets, folds.validation, trainer).preset
     )
-    folder.begin(default)
     radius = search.certified_at or settings.radius
     if not radius and settings.model == "crn":
         radius = folds.final.radius_at(default.options["radius_share"], default.relevance_power)
@@ -132,10 +131,7 @@ def search_around(
     oracle = NeighbourOracle(objective, space.at_default(), deadline, settings.seed)
     # keras-tuner keeps finished trials, so they need no backup.
     quiet = dataclasses.replace(trainer, verbose=False, backup=None)
-    tuner = FunctionTuner(
-        oracle, functools.partial(space.score, folds.validation, quiet), folder.path
-    )
-    folder.hand_over_former_trials(oracle)
+    tuner = folder.tuner(default, oracle, functools.partial(space.score, folds.validation, quiet))
     oracle.max_trials = search.trials or (None if search.minutes else _TRIALS)
     if search.workers == 1:
         tuner.search()

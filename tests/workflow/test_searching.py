@@ -86,6 +86,15 @@ def test_a_search_that_is_killed_while_it_writes_loses_no_finished_trial(tmp_pat
     assert [trial["values"] for trial in found] == [trial["values"] for trial in expected]
 
 
+def test_a_damaged_search_is_named(tmp_path):
+    settings = Settings(model="r2svm", depth=1, C=1.0)
+    tune(tmp_path, settings=settings, trials=1)
+    for file in ("oracle.json", "trial_0/trial.json", "search.json"):
+        (tmp_path / "run.search" / file).write_text("{}")
+        with pytest.raises(ValueError, match=r"run\.search' is damaged"):
+            tune(tmp_path, settings=settings, trials=2)
+
+
 def test_someone_elses_folder_is_not_taken_for_a_search(tmp_path):
     (tmp_path / "run.search").mkdir()
     (tmp_path / "run.search/oracle.json").write_text("mine")
