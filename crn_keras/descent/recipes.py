@@ -1,15 +1,21 @@
 """The ways to train a `CRN`, as plain data, and the Keras objects that they name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from crn_keras import losses
+from crn_keras.callbacks import checked_schedule
 from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.optimizers import TangentAdam, TangentMuon
 from crn_keras.plumbing import arguments
 
 _DEFAULT = {
+    "hidden_units": (512, 256),
+    "radius": None,
+    "radius_share": 0.2,
+    "saturation": None,
     "activation": "maxmin",
     "objective": "radius",
     "softness": 0.25,
@@ -46,63 +52,35 @@ SVM_OBJECTIVES: dict[str, dict[str, Any]] = {
 }
 OBJECTIVES = ("radius", *SVM_OBJECTIVES, "hard_margin", "softmax")
 METHODS = ("tangent_adam", "tangent_muon", "sgd")
-HIDDEN_UNITS, RADIUS_SHARE = (512, 256), 0.2
 
 
-def chosen(recipe: str, name: str, value: Any) -> Any:
-    return RECIPES[recipe][name] if value is None else value
-
-
-def body_options(
-    recipe: str, body: Any, hidden_units: Any, activation: Any, contractive: Any, scale_inputs: Any
-) -> tuple:
-    """Return the last four arguments, checked and filled in. Beside a `body` all are None."""
-    if body is None:
-        widths = HIDDEN_UNITS if hidden_units is None else hidden_units
-        return (
-            tuple(arguments.integer("hidden_units", width) for width in widths),
-            arguments.one_of("activation", chosen(recipe, "activation", activation), ACTIVATIONS),
-            chosen(recipe, "contractive", contractive),
-            chosen(recipe, "scale_inputs", scale_inputs),
-        )
-    ends = (getattr(body, name, None) or () for name in ("inputs", "outputs"))
-    if not isinstance(body, keras.Model) or max(map(len, ends)) > 1:
-        raise ValueError(
-            f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
-            "For several inputs, end a functional model in an `SVMHead`."
-        )
-    arguments.all_unused("`body`", hidden_units=hidden_units, activation=activation)
-    arguments.all_unused("`body`", contractive=contractive, scale_inputs=scale_inputs)
-    return None, None, None, None
-
-
-def loss_options(
-    recipe: str, objective: Any, C: Any, radius: Any, share: Any, softness: Any, saturation: Any
-) -> tuple:
-    """Return the arguments after `recipe`, checked and filled in where the objective has them."""
-    objective = arguments.one_of("objective", chosen(recipe, "objective", objective), OBJECTIVES)
-    reason = f"objective={objective!r}"
-    arguments.unused("C", C, objective not in SVM_OBJECTIVES, reason)
-    arguments.unused("radius_share", share, radius is not None, "`radius`")
-    if objective in SVM_OBJECTIVES:
-        C = arguments.positive("C", chosen(recipe, "C", C))
-    if objective == "radius":
-        softness = arguments.positive("softness", chosen(recipe, "softness", softness))
-    else:
-        arguments.all_unused(reason, radius=radius, radius_share=share)
-        arguments.all_unused(reason, softness=softness, saturation=saturation)
-    radius = None if radius is None else arguments.positive("radius", radius)
-    share = arguments.positive("radius_share", RADIUS_SHARE if share is None else share)
-    return objective, C, radius, share, softness, saturation
-
-
-def optimizer_options(recipe: str, method: Any, learning_rate: Any, refresh_every: Any) -> tuple:
-    """Return the arguments after `recipe`, checked and filled in where the method has them."""
-    method = arguments.one_of("method", chosen(recipe, "method", method), METHODS)
-    rate = arguments.positive("learning_rate", chosen(recipe, "learning_rate", learning_rate))
-    refreshes = method == "tangent_adam"
-    arguments.unused("refresh_every", refresh_every, not refreshes, f"method={method!r}")
-    return method, rate, chosen(recipe, "refresh_every", refresh_every) if refreshes else None
+def resolved(recipe: str, has_body: bool, **given: Any) -> dict[str, Any]:
+    """Return every option of a `CRN`: as given, or the recipe's, or None where it has no use."""
+    options = RECIPES[arguments.one_of("recipe", recipe, RECIPES)]
+    options = options | {name: value for name, value in given.items() if value is not None}
+    objective = arguments.one_of("objective", options["objective"], OBJECTIVES)
+    method = arguments.one_of("method", options["method"], METHODS)
+    arguments.one_of("activation", options["activation"], ACTIVATIONS)
+    of_the_radius = ("radius", "radius_share", "softness", "saturation")
+    for is_unused, reason, names in (
+        (has_body, "`body`", ("hidden_units", "activation", "contractive", "scale_inputs")),
+        (objective not in SVM_OBJECTIVES, f"objective={objective!r}", ("C",)),
+        (objective != "radius", f"objective={objective!r}", of_the_radius),
+        (given["radius"] is not None, "`radius`", ("radius_share",)),
+        (method != "tangent_adam", f"method={method!r}", ("refresh_every",)),
+        (not (has_body or options["contractive"]), "contractive=False", ("projection",)),
+    ):
+        for name in names if is_unused else ():
+            arguments.unused(name, given[name], True, reason)
+            options[name] = None
+    checks: dict[str, Callable] = {
+        **dict.fromkeys(("C", "learning_rate", *of_the_radius), arguments.positive),
+        "hidden_units": lambda name, widths: tuple(arguments.integer(name, n) for n in widths),
+        "projection": lambda name, every: checked_schedule(every),
+    }
+    return options | {
+        n: check(n, options[n]) for n, check in checks.items() if options[n] is not None
+    }
 
 
 def make_loss(objective: str, radius: float | None, **radius_options: Any) -> keras.losses.Loss:

@@ -64,7 +64,8 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def refuse_beside_batches(**given: Any) -> None:
-    arguments.all_unused("a dataset, which holds its own", **given)
+    for name, value in given.items():
+        arguments.unused(name, value, True, "a dataset, which holds its own")
 
 
 def read_rows(

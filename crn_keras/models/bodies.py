@@ -120,6 +120,16 @@ def _body(row_shape: Sequence[int], layers: list[keras.Layer]) -> keras.Sequenti
     return body
 
 
+def checked_body(body: object) -> keras.Model:
+    ends = (getattr(body, name, None) or () for name in ("inputs", "outputs"))
+    if not isinstance(body, keras.Model) or max(map(len, ends)) > 1:
+        raise ValueError(
+            f"`body` must be a Keras model with one input and one output. Received: {body!r}. "
+            "For several inputs, end a functional model in an `SVMHead`."
+        )
+    return body
+
+
 def input_scaling_of(body: keras.Model) -> InputScaling | None:
     """Return the `InputScaling` that a built body starts with, if it does."""
     try:

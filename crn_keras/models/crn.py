@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from crn_keras.callbacks import SVDProjection, checked_schedule
+from crn_keras.callbacks import SVDProjection
 from crn_keras.certification.rescaling import scale_to_unit_margin
 from crn_keras.constraints import contractive_kernels
 from crn_keras.descent import recipes
@@ -23,7 +23,7 @@ from crn_keras.feeding.survey import Survey
 from crn_keras.feeding.training_data import training_data
 from crn_keras.graph import UnknownBoundError
 from crn_keras.layers import Jitter, SVMHead
-from crn_keras.models.bodies import dense_body, input_scaling_of
+from crn_keras.models.bodies import checked_body, dense_body, input_scaling_of
 from crn_keras.models.classifier import Classifier
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentOptimizer
@@ -91,7 +91,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     """
 
     body: Any
-    projection: Any
+    radius: float | None
+    learning_rate: float
     _new_emphasis: Any = None
     steps_per_execution: int
 
@@ -121,25 +122,31 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     ) -> None:
         super().__init__(**kwargs)
         self.num_classes = arguments.integer("num_classes", num_classes, minimum=2)
-        self.recipe = arguments.one_of("recipe", recipe, recipes.RECIPES)
-        self.seed = arguments.seed(seed)
+        self.recipe, self.seed = recipe, arguments.seed(seed)
         self.jitter = jitter and arguments.positive("jitter", jitter, most=1)
-        self.hidden_units, self.activation, self.contractive, self.scale_inputs = (
-            recipes.body_options(recipe, body, hidden_units, activation, contractive, scale_inputs)
+        options = recipes.resolved(
+            recipe,
+            body is not None,
+            hidden_units=hidden_units,
+            radius=radius,
+            radius_share=radius_share,
+            softness=softness,
+            saturation=saturation,
+            activation=activation,
+            objective=objective,
+            C=C,
+            contractive=contractive,
+            projection=projection,
+            scale_inputs=scale_inputs,
+            method=method,
+            learning_rate=learning_rate,
+            refresh_every=refresh_every,
         )
-        self.objective, self.C, self.radius, self.radius_share, self.softness, self.saturation = (
-            recipes.loss_options(recipe, objective, C, radius, radius_share, softness, saturation)
-        )
-        self.method, self.learning_rate, self.refresh_every = recipes.optimizer_options(
-            recipe, method, learning_rate, refresh_every
-        )
-        self.projection = None
-        if self.contractive is not False:
-            self.projection = checked_schedule(recipes.chosen(recipe, "projection", projection))
-        arguments.unused("projection", projection, self.projection is None, "contractive=False")
+        for name, value in options.items():
+            setattr(self, name, value)
         # Rounding raw inputs to half precision would come before their centring.
         self.autocast = False
-        self.body = body
+        self.body = body if body is None else checked_body(body)
         self.compile()
 
     def build(self, input_shape: tuple) -> None:
@@ -351,19 +358,10 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         return own
 
     def get_config(self) -> dict[str, Any]:
-        options = (
-            "num_classes",
-            "hidden_units",
-            "radius",
-            "jitter",
-            "saturation",
-            "recipe",
-            "seed",
-            *recipes.RECIPES["default"],
-        )
+        options = ("num_classes", "jitter", "recipe", "seed", *recipes.RECIPES["default"])
         config = {name: getattr(self, name) for name in options}
-        if self.radius is None and self.objective == "radius":
-            config["radius_share"] = self.radius_share
+        if self.radius is not None:
+            del config["radius_share"]
         if self.hidden_units is None:
             config["body"] = keras.saving.serialize_keras_object(self.body)
         return {**super().get_config(), **config}

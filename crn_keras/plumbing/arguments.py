@@ -35,11 +35,6 @@ def unused(name: str, value: Any, is_unused: bool, reason: str) -> None:
         raise ValueError(f"`{name}` does not apply with {reason}. Leave it out.")
 
 
-def all_unused(reason: str, **options: Any) -> None:
-    for name, value in options.items():
-        unused(name, value, True, reason)
-
-
 def seeds_from(seed: int, count: int) -> list[int]:
     """Return seeds for a model's layers. Asking for more leaves the first ones the same."""
     generator = random.Random(seed)

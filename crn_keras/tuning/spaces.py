@@ -9,8 +9,9 @@ from typing import Any
 
 from keras_tuner import HyperParameters
 
-from crn_keras.descent.recipes import HIDDEN_UNITS, RADIUS_SHARE
+from crn_keras.descent.recipes import RECIPES
 
+_SHARE, _UNITS = (RECIPES["default"][name] for name in ("radius_share", "hidden_units"))
 _WIDTHS = [64, 96, 128, 256, 512]
 STACK_WIDTHS = [0, 256, 512, 1024]
 
@@ -19,14 +20,14 @@ def crn_options(hp: HyperParameters, objective: str, fixed: Collection[str] = ()
     options: dict[str, Any] = {}
     if objective == "radius" and not {"radius", "radius_share"} & set(fixed):
         options["radius_share"] = hp.Float(
-            "radius_share", 0.03, 1.0, sampling="log", default=RADIUS_SHARE
+            "radius_share", 0.03, 1.0, sampling="log", default=_SHARE
         )
     if objective.endswith(("hinge", "singer")) and "C" not in fixed:
         options["C"] = hp.Float("C", 1.0, 1e5, sampling="log", default=1e3)
     if "hidden_units" not in fixed:
-        depth = hp.Int("depth", 1, 6, default=len(HIDDEN_UNITS))
-        first = hp.Choice("first_units", _WIDTHS, default=HIDDEN_UNITS[0])
-        later = hp.Choice("later_units", _WIDTHS[:-1], default=HIDDEN_UNITS[1])
+        depth = hp.Int("depth", 1, 6, default=len(_UNITS))
+        first = hp.Choice("first_units", _WIDTHS, default=_UNITS[0])
+        later = hp.Choice("later_units", _WIDTHS[:-1], default=_UNITS[1])
         options["hidden_units"] = (first, *[later] * (depth - 1))
     if "activation" not in fixed:
         options["activation"] = hp.Choice("activation", ["maxmin", "relu"])

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from crn_keras import zoo
-from crn_keras.descent.recipes import RADIUS_SHARE
+from crn_keras.descent.recipes import RECIPES
 from crn_keras.models import CRN
 from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.workflow.backup import Backup
@@ -106,10 +106,9 @@ class Trainer:
         key = repr((fold.x.shape[1:], fixed))
         model = self.compiled.pop(key, None) or self._new_model(preset, fold)
         if model.can_restart:
-            share = options.get("radius_share", RADIUS_SHARE)
-            radius = options.get("radius") or fold.radius_at(share, power)
-            rate = options.get("learning_rate", model.learning_rate)
-            model.restart(radius, rate, fold.column_weights(power))
+            options = RECIPES[model.recipe] | options
+            radius = options["radius"] or fold.radius_at(options["radius_share"], power)
+            model.restart(radius, options["learning_rate"], fold.column_weights(power))
             self.compiled[key] = model
         for oldest in list(self.compiled)[:-_MOST_MODELS_KEPT]:
             del self.compiled[oldest]
