@@ -61,7 +61,7 @@ def _clip_in_float32(matrix: Tensor) -> Tensor:
     tall = ops.cast(matrix, "float32")
     values, vectors = _gram_spectrum(tall)
     if _uses_lapack(vectors):
-        is_accurate = values[-1] <= _LAPACK_FLOAT32_REACH * _at_least(values[0], 1.0)
+        is_accurate = values[-1] <= _LAPACK_FLOAT32_REACH * ops.maximum(values[0], 1.0)
     else:
         is_accurate = values[-1] <= _OTHER_FLOAT32_REACH
     return cond(
@@ -77,18 +77,17 @@ def _clip_in_float64(matrix: Tensor) -> Tensor:
 
     def one_pass(tall: Tensor) -> tuple[Tensor, Tensor]:
         values, vectors = _gram_spectrum(tall)
-        ceiling = _at_least(values[-1] / reach, 1.0)
-        return ceiling > 1.0, _shrunk(tall, values, vectors, ceiling)
+        lowest = values[-1] / reach
+        # The larger of it and 1, which `ops.maximum` would narrow to float32.
+        ceiling = (lowest + 1.0 + abs(lowest - 1.0)) / 2
+        return lowest > 1.0, _shrunk(tall, values, vectors, ceiling)
 
     return ops.cast(repeat_while(one_pass, ops.cast(matrix, "float64")), matrix.dtype)
 
 
-# From here on operators, because on JAX and PyTorch most of `keras.ops` narrows float64.
-
-
 def _shrunk(tall: Tensor, values: Tensor, vectors: Tensor, ceiling: Tensor) -> Tensor:
     """Return `tall` with the eigenvalues of its Gram matrix lowered to `ceiling`."""
-    gains = _at_least(values / ceiling, 1.0) ** -0.5
+    gains = ops.cast(ops.rsqrt(ops.maximum(values / ceiling, 1.0)), tall.dtype)
     # The basis is orthogonal only to rounding. Subtracting the excess keeps that error off the
     # directions that stay, but cancels badly where most of the matrix goes.
     return cond(
@@ -98,11 +97,6 @@ def _shrunk(tall: Tensor, values: Tensor, vectors: Tensor, ceiling: Tensor) -> T
     )
 
 
-def _at_least(values: Tensor, floor: float) -> Tensor:
-    excess = values - floor
-    return floor + (excess + abs(excess)) / 2
-
-
 def _uses_lapack(gram: Tensor) -> bool:
     """On large matrices LAPACK's divide and conquer is three times faster than TensorFlow's."""
     return gram.shape[0] > 640 and is_concrete(gram) and is_on_cpu(gram)
@@ -110,6 +104,7 @@ def _uses_lapack(gram: Tensor) -> bool:
 
 def _gram_spectrum(tall: Tensor) -> tuple[Tensor, Tensor]:
     """Return the eigenvalues of `tall' tall`, ascending, and its eigenvectors."""
+    # Operators, here and above, because on JAX and PyTorch most of `keras.ops` narrows float64.
     gram = transposed(tall) @ tall
     if not _uses_lapack(gram):
         return wide_linalg().eigh(gram)
