@@ -60,6 +60,9 @@ class TangentOptimizer(keras.optimizers.Optimizer):
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         index = slot_of(self, variable)
         gradient = ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype)
+        if None in gradient.shape:
+            # In a graph it may be unknown, and a kernel's side of 1 would then broadcast.
+            gradient = ops.reshape(gradient, variable.shape)
         move = self._move_kernel if self._is_kernel[index] else self._move_freely
         move(variable, gradient, learning_rate, self._momentums[index], *self._slots[index])
 
@@ -192,9 +195,7 @@ class TangentMuon(TangentOptimizer):
     ) -> None:
         turn = ops.cast(ops.multiply(rate, _TURN_A_RATE * self._decay), variable.dtype)
         upright = ops.transpose if variable.shape[0] < variable.shape[1] else as_tensor
-        # In a graph the gradient's shape may be unknown, and a side of 1 would then broadcast.
-        gradient = upright(ops.reshape(gradient, variable.shape))
-        kernel = upright(as_tensor(variable))
+        kernel, gradient = upright(as_tensor(variable)), upright(gradient)
         tangent = upright(gradient - normal_part(kernel, gradient))
         ahead = self.beta_1 * self._summed(momentum, tangent) + tangent
         self.assign(variable, upright(retract(kernel - turn * flattened_spectrum(upright(ahead)))))

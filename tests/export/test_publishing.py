@@ -17,7 +17,7 @@ from crn_keras import certify
 from crn_keras.export import ExportError, publishing, to_serving
 from crn_keras.export.loaded_version import LoadedVersion
 from crn_keras.layers import ContractiveDense, PatchCoder, SVMHead
-from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
+from crn_keras.models import CRN, DCN, R2SVM, LinearSVM, convolutional_body
 
 X, Y = blobs(features=16)
 IMAGES = X.reshape(-1, 4, 4)
@@ -40,6 +40,10 @@ def fitted(model, **options):
 MODELS = {
     "crn": (lambda: fitted(CRN(3, (8, 8))), True),
     "crn compiled with XLA": (lambda: fitted(CRN(3, (8,)), jit_compile=True), True),
+    "convolutional crn": (
+        lambda: fitted(CRN(3, body=convolutional_body((4, 4), width=8, depth=1, hidden_units=[8]))),
+        True,
+    ),
     "linear": (lambda: fitted(LinearSVM(3)), True),
     "r2svm on patches": (
         lambda: fitted(R2SVM(3, depth=3, C=1.0, width=0, features=PatchCoder(4, patch_size=2))),
