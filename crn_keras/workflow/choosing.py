@@ -99,7 +99,9 @@ def finish(presets: Sequence[Preset], folds: Folds, trainer: Trainer) -> Finishe
         model, preset, _ = trainer.fit(preset, folds.final, watched=True, title="Training")
     sharpness = fit_sharpness(best.scores, best.labels) if best else 1.0
     predictor = Predictor(folds.encoder, plain_copy(model), folds.class_names, sharpness)
-    chosen = {**preset.options, **preset.fit, **(preset.body or {})}
+    chosen = {**preset.options, **preset.fit}
+    if preset.body:
+        chosen |= {**preset.body, "image_shape": folds.final.x.shape[1:]}
     if preset.model == "crn":
         chosen |= {"radius": model.radius, "relevance_power": preset.relevance_power}
     given = {name: value for name, value in chosen.items() if value is not None}
