@@ -18,15 +18,9 @@ ROWS, REPEATS = 10_000, 7
 
 
 def exact_radii(model, x):
-    """Return a zoo model's radii with no allowance, from its weights in float64."""
-    centre, emphasis, scale, *weights = (w.astype(float) for w in model.classifier.get_weights())
-    x, lipschitz = (x.reshape(len(x), -1) / 255 - centre) * emphasis * scale, scale
-    *hidden, (head, bias) = zip(weights[::2], weights[1::2], strict=True)
-    for kernel, shift in hidden:
-        pair = np.split(x @ kernel + shift, 2, axis=1)
-        x = np.hstack([np.maximum(*pair), np.minimum(*pair)])
-        lipschitz *= np.linalg.norm(kernel, 2)
-    scores = x @ head + bias
+    """Return a zoo model's radii with no allowance."""
+    scores, lipschitz = model.predict(x, verbose=0).astype(float), lipschitz_bound(model.classifier)
+    head = model.classifier.head.kernel.numpy().astype(float)
     gaps = np.linalg.norm(head[:, :, None] - head[:, None], axis=0)[scores.argmax(axis=1)]
     with np.errstate(invalid="ignore"):
         return np.nanmin((scores.max(axis=1)[:, None] - scores) / gaps, axis=1) / lipschitz

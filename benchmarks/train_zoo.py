@@ -16,14 +16,16 @@ from crn_keras.zoo.cards import TRAINED
 CREDITS = {
     "mnist": "MNIST, by LeCun, Cortes and Burges",
     "fashion_mnist": "Fashion-MNIST, by Xiao, Rasul and Vollgraf",
+    "cifar10": "CIFAR-10, by Krizhevsky",
 }
+# Those of photographs are 36, 72 and 108 grey levels of 255, rounded up.
+RADII = {"grey": (0.3, 0.5, 1.0, 1.58), "colour": (0.1412, 0.2824, 0.4236)}
 NAMES = [name for name in zoo.list_presets() if "-radius-" in name]
 
 
 def train(name, folder):
     """Return the weights and the card of one model."""
-    data, radius = name.split("-radius-")
-    data = data.replace("-", "_")
+    data = name.split("-radius-")[0].replace("-", "_")
     source = folder / f"{data}.npz" if folder else f"tfds:{data}"
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch) / "run"
@@ -31,17 +33,21 @@ def train(name, folder):
         before = sum(os.times()[2:4])
         subprocess.run([*command, "--out", run], check=True, stdout=subprocess.DEVNULL)
         seconds = sum(os.times()[2:4]) - before
-        model = workflow.open_run(run).model
+        return described(workflow.open_run(run).model, name, data, folder, seconds)
+
+
+def described(model, name, data, folder, seconds):
     x, _, x_test, y_test = load_images(data, folder)
     certificate = certify(model, x_test)
-    radii = sorted({0.3, 0.5, 1.0, 1.58, float(radius)})
+    radii = RADII["colour" if x.shape[3:] == (3,) else "grey"]
+    radius = next(each for each in radii if each >= float(name.split("-radius-")[1]))
     card = {
         "data": f"{CREDITS[data]}: {len(x):,} training images, less about 2,000 that calibrate "
         f"the probabilities. The figures are for the {len(x_test):,} test images.",
         "command": f"crn train {data}.npz --preset {name} --out RUN",
         "processor_seconds": round(seconds),
         "accuracy": certificate.accuracy(y_test),
-        "radius": float(radius),
+        "radius": radius,
         "radius_unit": model.radius_unit,
         "certified_accuracy": {str(r): certificate.accuracy(y_test, r) for r in radii},
         "image_shape": x.shape[1:],

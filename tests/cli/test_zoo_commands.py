@@ -24,7 +24,7 @@ def test_the_list_and_a_card(capsys):
     assert crn("zoo") == 0
     listed = capsys.readouterr().out
     assert all(f"  {name} " in listed for name in zoo.PRESETS)
-    assert listed.count("% certified at radius") == 5
+    assert listed.count("% certified at radius") == 6
     assert crn("zoo", NAME) == 0
     assert json.loads(capsys.readouterr().out)["card"] == zoo.card(NAME)
     assert crn("zoo", "mnist") == 1

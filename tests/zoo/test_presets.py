@@ -22,14 +22,24 @@ def drawn_digits():
     return images
 
 
+def drawn_scenes():
+    """Return an aeroplane in the sky, a ship at sea and a deer on grass."""
+    plane, ship, deer = images = np.zeros((3, 32, 32, 3), np.uint8)
+    plane[:], ship[:18], ship[18:] = (120, 170, 240), (190, 210, 235), (20, 70, 130)
+    plane[14:18, 4:28] = plane[8:24, 14:18] = 70
+    ship[14:20, 6:26], ship[9:14, 13:20], deer[:] = 30, 245, (70, 130, 50)
+    deer[12:20, 8:24] = deer[20:28, 9:11] = deer[20:28, 21:23] = deer[7:13, 21:26] = (140, 95, 50)
+    return images
+
+
 def test_every_preset_makes_its_model_for_other_classes():
     for name in zoo.PRESETS:
         assert zoo.from_preset(name, load_weights=False, num_classes=3).num_classes == 3
 
 
-def test_five_models_ship_within_15_mb():
-    assert len(TRAINED_NAMES) == 5
-    assert sum(path.stat().st_size for path in TRAINED.iterdir()) < 15e6
+def test_six_models_ship_within_8_mb_each():
+    assert len(TRAINED_NAMES) == 6
+    assert max(path.stat().st_size for path in TRAINED.iterdir()) < 8e6
     for name in TRAINED_NAMES:
         card = zoo.card(name)
         assert f"--preset {name}" in card["command"]
@@ -42,6 +52,8 @@ def test_a_trained_model_is_contractive_and_tells_its_classes(name):
     assert largest_hidden_norm(model.classifier) <= 1 + 1e-5
     if name.startswith("mnist"):
         images, expected = drawn_digits(), [1, 7, 0]
+    elif name.startswith("cifar10"):
+        images, expected = drawn_scenes(), [0, 8, 4]
     else:
         images, expected = np.zeros((2, 28, 28), np.uint8), [1, 8]
         # A pair of trousers and a bag.
