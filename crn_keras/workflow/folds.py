@@ -34,6 +34,7 @@ class Fold:
     Attributes:
         warm_starts: The latest solutions on these rows, for the next solves to start from.
         coders: The codebooks learned on them, by their options.
+        gaps: The gaps between their classes, by the power of the columns' relevance.
     """
 
     num_classes: int
@@ -44,6 +45,7 @@ class Fold:
     held_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     warm_starts: dict = field(default_factory=dict)
     coders: dict[str, keras.Layer] = field(default_factory=dict)
+    gaps: dict[float, float] = field(default_factory=dict)
 
     @property
     def has_columns(self) -> bool:
@@ -59,9 +61,11 @@ class Fold:
 
     def radius_at(self, share: float, relevance_power: float) -> float:
         """Return this share of the gap between the classes, with the columns weighted."""
-        sample = survey_rows(self.x, self.labels, self.labels)
-        gap = class_gap(sample.rows * self.column_weights(relevance_power), sample.labels)
-        return float(f"{share * (gap or 1.0):.3g}")
+        if relevance_power not in self.gaps:
+            sample = survey_rows(self.x, self.labels, self.labels)
+            rows = sample.rows * self.column_weights(relevance_power)
+            self.gaps[relevance_power] = class_gap(rows, sample.labels) or 1.0
+        return float(f"{share * self.gaps[relevance_power]:.3g}")
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
