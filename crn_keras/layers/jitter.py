@@ -55,7 +55,7 @@ class Jitter(keras.layers.Layer):
             )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not training:
+        if not (training and (self.mirror or (self.share and self.pixels))):
             return inputs
         count, (height, width) = ops.shape(inputs)[0], inputs.shape[1:3]
         draws = keras.random.uniform((4, count, 1, 1), seed=self.generator)
