@@ -34,7 +34,7 @@ class ContractiveDense(keras.layers.Layer):
         kernel_initializer: Initializer of the kernel, before its projection.
         sum_dtype: With `"float64"`, predictions take twice as long and round only once. The
             allowance for float32 sums grows with width, depth and the inputs' norm, and would take
-            a fifth off the radii of a network for photographs. Training is as it was.
+            a tenth or more off the radii of a network for photographs. Training is unchanged.
 
     Input shape:
         `(..., features)`.
