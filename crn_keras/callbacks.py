@@ -118,7 +118,7 @@ def checked_schedule(every: int | str) -> Any:
 def _affordable_interval(kernels: list[keras.Variable]) -> int:
     # Both costs are in the time of one floating-point operation of a large product, for batches
     # of 256. The constants are fixed overheads and the slowness of an eigendecomposition.
-    sizes = [sorted(kernel.shape) for kernel in kernels]
+    sizes = [sorted(k.shape[-2:]) for k in kernels for _ in range(math.prod(k.shape[:-2]))]
     projection = sum(4 * long * short**2 + 8000 * short**2 + 10 * short**3 for short, long in sizes)
     step = 2e8 + sum(2000 * long * short for short, long in sizes)
     return max(10, math.ceil(5 * (projection + 3e8 * len(sizes)) / step))

@@ -33,10 +33,11 @@ class Contraction(keras.constraints.Constraint):
     """
 
     pause: "Pause | None" = None
+    rank = 2
 
     def __call__(self, kernel: Tensor) -> Tensor:
         variable, kernel = kernel, as_tensor(kernel)
-        if len(kernel.shape) != 2 or not keras.backend.is_float_dtype(kernel.dtype):
+        if len(kernel.shape) != self.rank or not keras.backend.is_float_dtype(kernel.dtype):
             raise ValueError(
                 "`Contraction` expects a dense kernel: a matrix of floats. "
                 f"Received: shape={tuple(kernel.shape)}, dtype={kernel.dtype}"
@@ -56,9 +57,16 @@ class Contraction(keras.constraints.Constraint):
         return self.pause.flag.choose(lambda: kernel, lambda: clip_singular_values(kernel))
 
 
+@serializable
+class EachContraction(Contraction):
+    """`Contraction` for each kernel in a stack of shape `(members, inputs, units)`."""
+
+    rank = 3
+
+
 def restore_contraction(kernel: keras.Variable) -> None:
-    """Project a kernel, unless it is contractive already: then it keeps every bit."""
-    if not is_contraction(kernel.numpy()):
+    """Project a kernel or a stack, unless it is contractive already: then it keeps every bit."""
+    if not all(map(is_contraction, kernel.numpy().reshape(-1, *kernel.shape[-2:]))):
         kernel.assign(clip_singular_values(kernel))
 
 

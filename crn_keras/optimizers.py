@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from crn_keras.constraints import Contraction
-from crn_keras.numerics.orthogonality import flattened_spectrum, normal_part, retract
+from crn_keras.numerics.orthogonality import flattened_spectrum, flipped, normal_part, retract
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, as_tensor, cond, serializable
 from crn_keras.runtime.internals import slot_of
@@ -41,12 +41,20 @@ class TangentOptimizer(keras.optimizers.Optimizer):
         super().build(variables)
         self._momentums = self.add_optimizer_variables(variables, "momentum")
         self._is_kernel = [isinstance(variable.constraint, Contraction) for variable in variables]
-        self._slots = [
-            self._kernel_slots(variable)
-            if is_kernel
-            else [self.add_variable_from_reference(variable, "moment")]
-            for variable, is_kernel in zip(variables, self._is_kernel, strict=True)
-        ]
+        self._slots, self._paces = [], []
+        for variable, is_kernel in zip(variables, self._is_kernel, strict=True):
+            self._slots.append(
+                self._kernel_slots(variable) if is_kernel else [self._moment(variable)]
+            )
+            self._paces.append(1.0 if is_kernel else self._pace_of(variable))
+
+    def _moment(self, variable: keras.Variable) -> keras.Variable:
+        """Return Adam's second moment. A scalar one is shared by all of the variable's entries."""
+        return self.add_variable_from_reference(variable, "moment")
+
+    def _pace_of(self, variable: keras.Variable) -> float:
+        """Return the factor on the learning rate of a variable that is no contractive kernel."""
+        return 1.0
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         # The scalars are the same for every variable, and small operations are not free.
@@ -64,13 +72,15 @@ class TangentOptimizer(keras.optimizers.Optimizer):
             # In a graph it may be unknown, and a kernel's side of 1 would then broadcast.
             gradient = ops.reshape(gradient, variable.shape)
         move = self._move_kernel if self._is_kernel[index] else self._move_freely
-        move(variable, gradient, learning_rate, self._momentums[index], *self._slots[index])
+        rate = ops.multiply(learning_rate, self._paces[index])
+        move(variable, gradient, rate, self._momentums[index], *self._slots[index])
 
     def _move_freely(
         self, variable: Tensor, gradient: Tensor, rate: Tensor, momentum: Tensor, *slots: Tensor
     ) -> None:
         rate = ops.cast(ops.multiply(rate, self._adam_factor), variable.dtype)
-        squares = self._averaged(slots[0], ops.square(gradient))
+        squares = ops.square(gradient)
+        squares = self._averaged(slots[0], squares if len(slots[0].shape) else ops.mean(squares))
         summed = self._summed(momentum, gradient)
         self.assign_sub(variable, summed * rate * ops.rsqrt(squares + 1e-20))
 
@@ -131,7 +141,7 @@ class TangentAdam(TangentOptimizer):
 
     def _kernel_slots(self, kernel: keras.Variable) -> list[keras.Variable]:
         name = f"{kernel.path.replace('/', '_')}_moment"
-        moment = self.add_variable((kernel.shape[0], 1), dtype=kernel.dtype, name=name)
+        moment = self.add_variable((*kernel.shape[:-1], 1), dtype=kernel.dtype, name=name)
         return [moment, self.add_variable_from_reference(kernel, "force")]
 
     def _move_kernel(
@@ -141,11 +151,11 @@ class TangentAdam(TangentOptimizer):
         rate = ops.cast(ops.multiply(rate, self._adam_factor), variable.dtype)
         old_force = as_tensor(force)
         gradient = gradient - old_force
-        squares = self._averaged(moment, ops.mean(ops.square(gradient), axis=1, keepdims=True))
+        squares = self._averaged(moment, ops.mean(ops.square(gradient), axis=-1, keepdims=True))
         summed = self._summed(momentum, gradient)
         # The floor keeps an input that is nearly always zero from taking full steps on noise.
         rates = ops.rsqrt(squares + 0.05 * ops.mean(squares) + 1e-30)
-        rates = rates * (rate * math.sqrt(640 / max(variable.shape)))
+        rates = rates * (rate * math.sqrt(640 / max(variable.shape[-2:])))
         kernel = ops.subtract(variable, summed * rates)
         kernel, new_force = cond(
             ops.equal((self.iterations + 1) % self.refresh_every, 0),
@@ -194,7 +204,7 @@ class TangentMuon(TangentOptimizer):
         self, variable: Tensor, gradient: Tensor, rate: Tensor, momentum: Tensor, *slots: Tensor
     ) -> None:
         turn = ops.cast(ops.multiply(rate, _TURN_A_RATE * self._decay), variable.dtype)
-        upright = ops.transpose if variable.shape[0] < variable.shape[1] else as_tensor
+        upright = flipped if variable.shape[-2] < variable.shape[-1] else as_tensor
         kernel, gradient = upright(as_tensor(variable)), upright(gradient)
         tangent = upright(gradient - normal_part(kernel, gradient))
         ahead = self.beta_1 * self._summed(momentum, tangent) + tangent
@@ -202,8 +212,8 @@ class TangentMuon(TangentOptimizer):
 
 
 def _refresh(kernel: Tensor, force: Tensor) -> tuple[Tensor, Tensor]:
-    if kernel.shape[0] < kernel.shape[1]:
-        kernel, force = _refresh(ops.transpose(kernel), ops.transpose(force))
-        return ops.transpose(kernel), ops.transpose(force)
+    if kernel.shape[-2] < kernel.shape[-1]:
+        kernel, force = _refresh(flipped(kernel), flipped(force))
+        return flipped(kernel), flipped(force)
     kernel = retract(kernel)
     return kernel, normal_part(kernel, force)

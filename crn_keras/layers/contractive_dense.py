@@ -53,6 +53,8 @@ class ContractiveDense(keras.layers.Layer):
         ICCV 2015, section 3.
     """
 
+    _CONTRACTION = Contraction
+
     def __init__(
         self,
         units: int,
@@ -69,15 +71,16 @@ class ContractiveDense(keras.layers.Layer):
         self.use_bias = use_bias
         self.kernel_initializer = initializers.get(kernel_initializer)
         self.sum_dtype = arguments.one_of("sum_dtype", sum_dtype, ("float32", "float64"))
-        self.contraction = Contraction()
+        self.contraction = self._CONTRACTION()
         self.pause = self.contraction.pause = Pause()
         self.autocast = False
         self.input_spec = keras.InputSpec(min_ndim=2)
 
     def build(self, input_shape: tuple) -> None:
+        stack = input_shape[1 : self.contraction.rank - 1]
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(input_shape[-1], self.units),
+            shape=(*stack, input_shape[-1], self.units),
             initializer=self._initial_kernel,
             constraint=self.contraction,
             autocast=False,
@@ -85,7 +88,7 @@ class ContractiveDense(keras.layers.Layer):
         self.bias = None
         if self.use_bias:
             self.bias = self.add_weight(
-                name="bias", shape=(self.units,), initializer="zeros", autocast=False
+                name="bias", shape=(*stack, self.units), initializer="zeros", autocast=False
             )
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 

@@ -8,14 +8,14 @@ from keras import ops
 from crn_keras.runtime.backend import Tensor, serializable
 
 
-def max_min(inputs: Tensor) -> Tensor:
+def max_min(inputs: Tensor, axis: int = -1) -> Tensor:
     """Sort each pair of units (i, i + half). An odd last unit passes through."""
-    half = inputs.shape[-1] // 2
-    cuts = [half, 2 * half] if inputs.shape[-1] % 2 else 2
-    first, second, *odd = ops.split(inputs, cuts, axis=-1)
+    half = inputs.shape[axis] // 2
+    cuts = [half, 2 * half] if inputs.shape[axis] % 2 else 2
+    first, second, *odd = ops.split(inputs, cuts, axis=axis)
     # One rectifier a pair; its gradient is far cheaper than those of maximum and minimum.
     excess = ops.relu(first - second)
-    return ops.concatenate([second + excess, first - excess, *odd], axis=-1)
+    return ops.concatenate([second + excess, first - excess, *odd], axis=axis)
 
 
 @serializable

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from crn_keras.numerics.orthogonality import flipped
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, serializable
 from crn_keras.runtime.watching import note_pass
@@ -85,7 +86,7 @@ def one_column_a_class(values: Tensor) -> Tensor:
 
 
 def squared_gaps(hot: Tensor, weights: Tensor) -> Tensor:
-    """Return `||w_y - w_j||^2` for each one-hot row `y` and each class `j`."""
-    squares = ops.sum(ops.square(weights), axis=0)
-    products = ops.matmul(ops.matmul(hot, ops.transpose(weights)), weights)
-    return ops.sum(hot * squares, axis=1, keepdims=True) + squares - 2.0 * products
+    """Return `||w_y - w_j||^2` for each one-hot row `y` and class `j`, in each head of a stack."""
+    squares = ops.sum(ops.square(weights), axis=-2, keepdims=True)
+    products = ops.matmul(ops.matmul(hot, flipped(weights)), weights)
+    return ops.sum(hot * squares, axis=-1, keepdims=True) + squares - 2.0 * products

@@ -1,5 +1,6 @@
 """The nearest contraction to a matrix (An et al., 2015, equation 23)."""
 
+import numpy as np
 import scipy.linalg
 from keras import ops
 
@@ -28,7 +29,7 @@ _LARGEST_FLOAT32_ENTRY = 1e12
 
 
 def clip_singular_values(matrix: Tensor) -> Tensor:
-    """Return `U min(1, S) V'` for `matrix = U S V'`.
+    """Return `U min(1, S) V'` for `matrix = U S V'`, or for each matrix in a stack.
 
     This solves `min ||P - matrix||_F subject to ||P||_2 <= 1`. It diagonalises the smaller Gram
     matrix: once in float32 where the spectrum allows, and else in float64, in as many passes as
@@ -38,6 +39,8 @@ def clip_singular_values(matrix: Tensor) -> Tensor:
         ValueError: The matrix holds NaN or infinity.
     """
     matrix = as_tensor(matrix)
+    if len(matrix.shape) == 3:
+        return _clip_each(matrix)
     if matrix.shape[0] < matrix.shape[1]:
         return transposed(clip_singular_values(transposed(matrix)))
     is_finite = ops.all(ops.isfinite(matrix))
@@ -55,6 +58,15 @@ def clip_singular_values(matrix: Tensor) -> Tensor:
         "Training has diverged, or the inputs are not finite.",
         clipped,
     )
+
+
+def _clip_each(stack: Tensor) -> Tensor:
+    if not (is_concrete(stack) and ops.all(ops.isfinite(stack))):
+        return ops.stack(list(map(clip_singular_values, ops.unstack(stack))))
+    # The matrices of a stack are small, and eager operations on each would take ten times as long.
+    wide = ops.convert_to_numpy(stack).astype(np.float64)
+    left, values, right = np.linalg.svd(wide, full_matrices=False)
+    return ops.convert_to_tensor((left * np.minimum(values[:, None], 1)) @ right, stack.dtype)
 
 
 def _clip_in_float32(matrix: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""Cheap moves on and towards the matrices with orthonormal columns. All take tall matrices."""
+"""Cheap moves on and towards the matrices with orthonormal columns.
+
+All take a tall matrix, or a stack of them.
+"""
 
 from keras import ops
 
@@ -15,14 +18,12 @@ def retract(matrix: Tensor) -> Tensor:
     The usual factor 1/2 diverges for singular values above `sqrt(5)`. This step uses the factor
     that maps the largest one to 1, so it is safe after a long move, and tends to 1/2 after a short.
     """
-    excess = ops.matmul(ops.transpose(matrix), matrix) - ops.eye(
-        matrix.shape[1], dtype=matrix.dtype
-    )
+    excess = _products(matrix, matrix) - ops.eye(matrix.shape[-1], dtype=matrix.dtype)
     # An estimate suffices: it only paces the step, and no certificate rests on it.
-    probes = excess[:, :8]
+    probes = excess[..., :8]
     for _ in range(3):
         probes = ops.matmul(excess, probes * ops.rsqrt(_column_squares(probes) + 1e-30))
-    largest_square = 1.0 + ops.sqrt(ops.max(_column_squares(probes)))
+    largest_square = 1.0 + ops.sqrt(ops.max(_column_squares(probes), axis=-1, keepdims=True))
     return matrix - ops.matmul(matrix, excess / (largest_square + ops.sqrt(largest_square)))
 
 
@@ -32,21 +33,34 @@ def normal_part(matrix: Tensor, direction: Tensor) -> Tensor:
     The result is rescaled by least squares, so it is never longer than `direction` even where
     `W` is only roughly orthonormal.
     """
-    product = ops.matmul(ops.transpose(matrix), direction)
-    normal = ops.matmul(matrix, product + ops.transpose(product))
-    return normal * (ops.sum(normal * direction) / (ops.sum(ops.square(normal)) + 1e-30))
+    product = _products(matrix, direction)
+    normal = ops.matmul(matrix, product + flipped(product))
+    return normal * (_total(normal * direction) / (_total(ops.square(normal)) + 1e-30))
 
 
 def flattened_spectrum(matrix: Tensor) -> Tensor:
     """Return the matrix with its singular values near 1. The very small ones only grow."""
-    matrix = matrix * ops.rsqrt(ops.sum(ops.square(matrix)) + 1e-30)
+    matrix = matrix * ops.rsqrt(_total(ops.square(matrix)) + 1e-30)
     linear, cubic, quintic = _STEEP_QUINTIC
     for _ in range(_QUINTIC_STEPS):
-        gram = ops.matmul(ops.transpose(matrix), matrix)
+        gram = _products(matrix, matrix)
         higher = cubic * gram + quintic * ops.matmul(gram, gram)
         matrix = linear * matrix + ops.matmul(matrix, higher)
     return matrix
 
 
+def flipped(matrix: Tensor) -> Tensor:
+    """Return the transpose of a matrix, or of each in a stack."""
+    return ops.transpose(matrix, (1, 0) if len(matrix.shape) == 2 else (0, 2, 1))
+
+
+def _products(left: Tensor, right: Tensor) -> Tensor:
+    return ops.matmul(flipped(left), right)
+
+
+def _total(matrix: Tensor) -> Tensor:
+    return ops.sum(matrix, axis=(-2, -1), keepdims=True)
+
+
 def _column_squares(matrix: Tensor) -> Tensor:
-    return ops.sum(ops.square(matrix), axis=0)
+    return ops.sum(ops.square(matrix), axis=-2, keepdims=True)
