@@ -1,6 +1,8 @@
 """Keras layers."""
 
+from crn_keras.layers.column_curves import ColumnCurves
 from crn_keras.layers.contractive_dense import ContractiveDense
+from crn_keras.layers.ensemble_dense import EnsembleDense
 from crn_keras.layers.input_scaling import InputScaling
 from crn_keras.layers.jitter import Jitter
 from crn_keras.layers.max_min import MaxMin
@@ -11,7 +13,9 @@ from crn_keras.layers.threshold_coding import PatchCoder, VectorCoder
 
 __all__ = [
     "ChannelShift",
+    "ColumnCurves",
     "ContractiveDense",
+    "EnsembleDense",
     "InputScaling",
     "Jitter",
     "MaxMin",
