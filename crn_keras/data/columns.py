@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from crn_keras.data.numbers import MISSING, AmbiguousNumbersError, NumberColumn, plain_numbers
 from crn_keras.numerics.blocks import is_constant
+from crn_keras.plumbing.arguments import find_name
 
-MAX_CATEGORIES = 100
+# Of one column, if each gets a feature, and if each gets a code.
+MOST_ONE_HOT, MOST_CODES = 100, 20_000
 # No cell matches it, since the words for a missing one count as empty.
 _NEVER_MET = MISSING[-1]
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)$|^unnamed)|[a-z]I[dD]$")
@@ -41,14 +43,14 @@ class Numeric(NamedTuple):
 
 
 class Categorical(NamedTuple):
-    """A column with one feature for each known value. The empty value stands for missing cells."""
+    """A column of known values. The empty value stands for missing cells."""
 
     name: str
     values: list[str]
 
     def relearned(self, text: pd.Series) -> "Categorical":
         """Return the column with only those values known that these cells make known."""
-        known = set(_known_values(_value_counts(text.str.lower())))
+        known = set(_known_values(_value_counts(text.str.lower()), MOST_ONE_HOT))
         return self._replace(values=[v if v in known else _NEVER_MET for v in self.values])
 
 
@@ -56,14 +58,6 @@ class ColumnPlan(NamedTuple):
     numeric: list[Numeric]
     categorical: list[Categorical]
     notes: dict[str, str]
-
-
-def find_column(name: str, available: Collection[str]) -> str | None:
-    """Return the column of that name, or else the only one that differs in case or spacing."""
-    if name in available:
-        return name
-    alike = [other for other in available if other.casefold().split() == name.casefold().split()]
-    return alike[0] if len(alike) == 1 else None
 
 
 def cells_of(column: pd.Series) -> pa.Array:
@@ -93,7 +87,10 @@ def read_numbers(name: str, cells: pa.Array, preferred: tuple[str, ...]) -> tupl
 
 
 def plan_columns(
-    table: pd.DataFrame, categorical: Collection[str] = (), ignore: Collection[str] = ()
+    table: pd.DataFrame,
+    categorical: Collection[str] = (),
+    ignore: Collection[str] = (),
+    most_categories: int = MOST_ONE_HOT,
 ) -> ColumnPlan:
     """Decide from training rows how to use each column, and say so in words."""
     forced, ignored = (_resolve(names, list(table)) for names in (categorical, ignore))
@@ -104,7 +101,7 @@ def plan_columns(
         if name in ignored:
             plan.notes[name] = "left out: as asked"
         elif is_text or not _is_numeric(name, cells_of(column), plan):
-            _plan_text(name, as_text(column).str.lower(), name in forced, plan)
+            _plan_text(name, as_text(column).str.lower(), name in forced, most_categories, plan)
         else:
             try:
                 numbers[name] = read_numbers(name, cells_of(column), ())
@@ -126,9 +123,9 @@ def plan_columns(
 
 def _resolve(names: Collection[str], available: list[str]) -> set[str | None]:
     for name in names:
-        if find_column(name, available) is None:
+        if find_name(name, available) is None:
             raise ValueError(f"There is no feature column '{name}'. The columns are {available}.")
-    return {find_column(name, available) for name in names}
+    return {find_name(name, available) for name in names}
 
 
 def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
@@ -178,14 +175,14 @@ def _value_counts(text: pd.Series) -> pd.Series:
     return text.where(~text.isin(MISSING), "").value_counts()
 
 
-def _known_values(counts: pd.Series) -> list[str]:
+def _known_values(counts: pd.Series, most: int) -> list[str]:
     ranked = sorted(counts[counts >= 2].items(), key=lambda item: (-item[1], item[0]))
-    return sorted(value for value, _ in ranked[:MAX_CATEGORIES])
+    return sorted(value for value, _ in ranked[:most])
 
 
-def _plan_text(name: str, text: pd.Series, forced: bool, plan: ColumnPlan) -> None:
+def _plan_text(name: str, text: pd.Series, forced: bool, most: int, plan: ColumnPlan) -> None:
     counts = _value_counts(text)
-    present, known = counts.drop("", errors="ignore"), _known_values(counts)
+    present, known = counts.drop("", errors="ignore"), _known_values(counts, most)
     covered = present[present.index.isin(known)].sum() / max(1, present.sum())
     if len(counts) < 2:
         note = f"left out: {'constant' if len(present) else 'empty'}"

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from crn_keras.data import limits
-from crn_keras.data.columns import find_column
 from crn_keras.data.examples import Layout
 from crn_keras.data.numbers import NumberColumn
+from crn_keras.plumbing.arguments import find_name
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _HEAD_CHARACTERS = 2**21
@@ -126,9 +126,9 @@ def _filled(row: _Row) -> int:
 
 def _has_header(rows: list[_Row], label: str | None, known: Layout | None) -> bool:
     first = [cell.strip() for cell in rows[0].cells]
-    if known and known.columns and any(find_column(name, first) for name in known.columns[:200]):
+    if known and known.columns and any(find_name(name, first) for name in known.columns[:200]):
         return True
-    if label and not label.lstrip("-").isdigit() and find_column(label, first):
+    if label and not label.lstrip("-").isdigit() and find_name(label, first):
         return True
     if len(first) > 2 and first[:-1] == [str(position) for position in range(len(first) - 1)]:
         return True

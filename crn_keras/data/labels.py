@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from crn_keras.data import limits
-from crn_keras.data.columns import as_text, find_column
+from crn_keras.data.columns import as_text
 from crn_keras.data.numbers import NumberColumn
+from crn_keras.plumbing.arguments import find_name
 
 _USUAL_NAMES = ("label", "class", "target", "y")
 
@@ -16,10 +17,10 @@ _USUAL_NAMES = ("label", "class", "target", "y")
 def label_column(label: str | None, columns: Sequence[str]) -> str:
     """Return the column that a name or a position stands for. A name wins over a position."""
     if label is None:
-        usual = [found for name in _USUAL_NAMES if (found := find_column(name, columns))]
+        usual = [found for name in _USUAL_NAMES if (found := find_name(name, columns))]
         if len(usual) == 1:
             return usual[0]
-    elif found := find_column(label, columns):
+    elif found := find_name(label, columns):
         return found
     elif label.removeprefix("-").isdecimal() and -len(columns) <= int(label) < len(columns):
         return columns[int(label)]

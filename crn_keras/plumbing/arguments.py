@@ -35,6 +35,14 @@ def unused(name: str, value: Any, is_unused: bool, reason: str) -> None:
         raise ValueError(f"`{name}` does not apply with {reason}. Leave it out.")
 
 
+def find_name(name: str, available: Collection[str]) -> str | None:
+    """Return that name, or else the only one that differs from it in case or spacing."""
+    if name in available:
+        return name
+    alike = [other for other in available if other.casefold().split() == name.casefold().split()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def seeds_from(seed: int, count: int) -> list[int]:
     """Return seeds for a model's layers. Asking for more leaves the first ones the same."""
     generator = random.Random(seed)
