@@ -11,6 +11,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
+_FUNCTIONS = ("certify", "headroom")
 _MODULES = (
     "callbacks",
     "certification",
@@ -43,15 +44,15 @@ def _is_the_command() -> bool:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "certify":
-        return importlib.import_module("crn_keras.certification").certify
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module("crn_keras.certification"), name)
     if name in _MODULES:
         return importlib.import_module(f"crn_keras.{name}")
     raise AttributeError(f"module 'crn_keras' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*_MODULES, "certify"]
+    return [*_MODULES, *_FUNCTIONS]
 
 
 # `crn` chooses the backend itself, and prints help or refuses bad input without waiting for it.

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification import forward
+from crn_keras.certification.boxes import movable_features
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, compiled, full_float32, gradient_of_sum
 from crn_keras.runtime.internals import logits_behind
@@ -50,11 +51,11 @@ def minimum_norm_attack(
         steps: Linearisations for each rival.
         rivals: How many of the runner-up classes to try.
         movable: 1 for each feature that may change and 0 for the rest, over all inputs in turn. By
-            default all may, except the categories and missing-cell flags of a run on a table.
+            default all may, except the categories and missing-cell flags of a table.
     """
     classifier = forward.classifier_of(model)
     if movable is None:
-        movable = 1.0 if classifier is model else model.encoder.movable_features()
+        movable = movable_features(model)
     steps, rivals = arguments.integer("steps", steps), arguments.integer("rivals", rivals)
     searches: dict[tuple, _Search] = {}
     found = []

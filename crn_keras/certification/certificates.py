@@ -8,12 +8,14 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification import forward
+from crn_keras.certification.boxes import box_of, categories_of
 from crn_keras.certification.fold import EXACT_INPUTS
 from crn_keras.certification.head import Head, lipschitz_bound
-from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.certification.prover import Prover
 from crn_keras.feeding.labels import one_hot_labels, positions_of
 from crn_keras.graph import Graph, declared_inputs
 from crn_keras.losses import functional_margins
+from crn_keras.tolerance import Box
 
 INPUT_UNIT = "units of the model's input"
 
@@ -76,11 +78,12 @@ class Margin(NamedTuple):
 
 
 class Certified(NamedTuple):
-    """One batch's labels, scores from before any softmax, and radii."""
+    """One batch's labels, scores from before any softmax, radii and, if asked for, headroom."""
 
     label: np.ndarray
     scores: np.ndarray
     radius: np.ndarray
+    headroom: np.ndarray | None = None
 
 
 def certify(model: keras.Model, x: Any) -> Certificate:
@@ -89,7 +92,7 @@ def certify(model: keras.Model, x: Any) -> Certificate:
     For top class `c` the radius is the smallest `(score_c - score_j) / (L * ||w_c - w_j||)`, less
     a worst-case allowance for rounding. `w` are the head's columns, and `L` bounds the Lipschitz
     constant of the layers before it, computed in float64 from the weights as they are now. Tied or
-    non-finite scores get radius 0.
+    non-finite scores get radius 0. Leading `ColumnCurves` are bounded near each row instead.
 
     Args:
         model: A classifier whose layers have known bounds: a `Sequential` or functional model, a
@@ -109,26 +112,55 @@ def certify(model: keras.Model, x: Any) -> Certificate:
     return _joined(model, certified_batches(model, forward.input_batches(model, x)))
 
 
-def rule_for(model: keras.Model, shapes: Any = None) -> RadiusRule:
-    """Return the rule of a classifier, or of a run's with the rounding of its encoder counted."""
+def headroom(model: keras.Model, x: Any, tolerance: Any = None) -> np.ndarray:
+    """Return, for each row, how many times its tolerance the prediction is proven to withstand.
+
+    No change that moves every column by less than the headroom times its tolerance, all at once,
+    changes the label. Columns without a tolerance stay fixed. Any headroom above 0 covers every
+    category of an `"any"` column. It is at most a million.
+
+    Args:
+        model: A classifier with one input, as for `certify`.
+        x: Rows, as for `certify`.
+        tolerance: By column, an amount in the column's own unit, a percentage of the row's value
+            such as `"5%"`, or `"any"` for categories. Columns without names go by position. One
+            amount or percentage is for every numeric column. The default is the model's own.
+
+    Raises:
+        ValueError: A column is unknown, or its tolerance makes no sense. The message names it.
+
+    Example:
+
+    ```python
+    is_safe = headroom(model, table, {"age": 2, "income": "5%", "plan": "any"}) >= 1
+    ```
+    """
+    if (box := box_of(model, tolerance)) is None:
+        raise ValueError("The model was trained without a tolerance. Pass `tolerance`.")
+    parts = certified_batches(model, forward.input_batches(model, x), box)
+    return np.concatenate([np.zeros(0), *(part.headroom for part in parts)])
+
+
+def prover_for(model: keras.Model, shapes: Any = None, box: Box | None = None) -> Prover:
+    """Return the prover of a classifier, or of a run's with the rounding of its encoder counted."""
     classifier = forward.classifier_of(model)
     error = EXACT_INPUTS if classifier is model else model.encoder.feature_error()
-    return RadiusRule.of(classifier, shapes, error)
+    return Prover.of(classifier, shapes, error, box)
 
 
 def certified_batches(
-    model: keras.Model, batches: Iterable[list[np.ndarray]]
+    model: keras.Model, batches: Iterable[list[np.ndarray]], box: Box | None = None
 ) -> Iterator[Certified]:
     """Certify batches of the inputs of `forward.classifier_of(model)`."""
-    classifier, decide, rules = forward.classifier_of(model), None, {}
+    classifier, decide, provers = forward.classifier_of(model), None, {}
     for inputs in batches:
         shapes = tuple(rows.shape[1:] for rows in inputs)
-        if shapes not in rules:
-            rules[shapes] = rule_for(model, shapes)
+        if shapes not in provers:
+            provers[shapes] = prover_for(model, shapes, box)
         _check_range(classifier, inputs)
-        decide = decide or forward.Decider(classifier, rules[shapes].is_squashed)
+        decide = decide or forward.Decider(classifier, provers[shapes].rule.is_squashed)
         scores, labels = decide(inputs)
-        yield Certified(labels, scores, rules[shapes].radii(inputs, scores))
+        yield Certified(labels, scores, **provers[shapes].prove(inputs, scores))
 
 
 def training_margin(model: keras.Model, x: Any, y: Any) -> Margin:
@@ -158,10 +190,15 @@ def _joined(model: keras.Model, parts: Iterable[Certified]) -> Certificate:
         labels.append(part.label)
         radii.append(part.radius)
     if forward.classifier_of(model) is model:
-        return Certificate(np.concatenate(labels), np.concatenate(radii))
+        return Certificate(np.concatenate(labels), np.concatenate(radii), unit_of(model))
     certificate = Certificate(np.concatenate(labels), np.concatenate(radii), model.radius_unit)
     certificate.class_names = model.class_names
     return certificate
+
+
+def unit_of(model: keras.Model) -> str:
+    """Return the unit of a bare model's radius."""
+    return INPUT_UNIT + ", with categories fixed" * bool(categories_of(model))
 
 
 def _check_range(model: keras.Model, inputs: list[np.ndarray]) -> None:

@@ -15,10 +15,13 @@ from crn_keras.graph import Cast, Graph, Step, UnknownBoundError
 
 
 class InputError(NamedTuple):
-    """A model's input `z` is within `relative * ||z|| + absolute` of what the user means."""
+    """Each value `z` of an input is within `relative * |z| + absolute` of what the user means.
+
+    `absolute` has a number for each value, or is 0.
+    """
 
     relative: float = 0.0
-    absolute: float = 0.0
+    absolute: np.ndarray | float = 0.0
 
 
 EXACT_INPUTS = InputError()
@@ -44,8 +47,15 @@ def centres_of(graph: Graph) -> list[np.ndarray]:
     return centres
 
 
-def bound_of(graph: Graph, tensor: KerasTensor, input_error: InputError = EXACT_INPUTS) -> Bound:
+def bound_of(
+    graph: Graph,
+    tensor: KerasTensor,
+    input_error: InputError = EXACT_INPUTS,
+    start: tuple[Step, Bound] | None = None,
+) -> Bound:
     """Return the bound of one of the graph's tensors, from the weights as they are now.
+
+    With `start`, a step that all paths lead through has that bound, in place of its rule's.
 
     Raises:
         UnknownBoundError: A step on the way has no rule. The message names it.
@@ -55,12 +65,13 @@ def bound_of(graph: Graph, tensor: KerasTensor, input_error: InputError = EXACT_
         graph.inputs, centres_of(graph), np.eye(len(graph.inputs)), strict=True
     ):
         offset = float(np.linalg.norm(centre))
-        error = input_error.relative * np.array([1.0, offset]) + (0.0, input_error.absolute)
+        error = input_error.relative * np.array([1.0, offset])
+        error[1] += np.linalg.norm(input_error.absolute)
         bounds[id(given)] = Bound(given.shape[1:], "exact", gains, offset, error, centre=centre)
     # Weights that are not finite end as a bound that is not, and so as radius 0.
     with np.errstate(all="ignore"):
         for step in graph.steps_to(tensor):
-            results = tree.flatten(_after(step, bounds))
+            results = tree.flatten(start[1] if start and step is start[0] else _after(step, bounds))
             for output, result in zip(tree.flatten(step.output), results, strict=True):
                 bounds[id(output)] = replace(result, shape=output.shape[1:])
     return bounds[id(tensor)]

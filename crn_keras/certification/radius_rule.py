@@ -15,7 +15,7 @@ from crn_keras.certification.fold import EXACT_INPUTS, InputError, bound_of, cen
 from crn_keras.certification.head import Head
 from crn_keras.certification.regression import refuse_regression
 from crn_keras.certification.rules.affine import matrix_product
-from crn_keras.graph import Graph, Shape
+from crn_keras.graph import Graph, Shape, Step
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.norms import column_distance_bounds
 from crn_keras.numerics.precision import FLOAT32
@@ -61,10 +61,20 @@ class RadiusRule:
         input_error: InputError = EXACT_INPUTS,
     ) -> "RadiusRule":
         """Derive the rule from the model's weights as they are now, for rows of these shapes."""
-        graph = Graph(model, shapes)
+        return cls.of_graph(model, Graph(model, shapes), input_error)
+
+    @classmethod
+    def of_graph(
+        cls,
+        model: keras.Model,
+        graph: Graph,
+        input_error: InputError,
+        start: tuple[Step, Bound] | None = None,
+    ) -> "RadiusRule":
+        """Like `of`. With the `start` of `bound_of`, radii are about that step's output."""
         head = Head.of(graph)
         refuse_regression(model, graph.output.shape[1], head.is_squashed)
-        features = bound_of(graph, head.features, input_error).cast(head.dtypes[0])
+        features = bound_of(graph, head.features, input_error, start).cast(head.dtypes[0])
         centres = [centre.astype(np.float32) for centre in centres_of(graph)]
         with np.errstate(all="ignore"):
             kernel = head.kernel * [-1, 1] if head.kernel.shape[1] == 1 else head.kernel
@@ -84,13 +94,18 @@ class RadiusRule:
 
     def radii(self, inputs: Sequence[np.ndarray], scores: np.ndarray) -> np.ndarray:
         """Return the radius of each row's top class, in float64."""
-        scores, squares = scores.astype(np.float64), np.zeros(len(scores))
+        squares = np.zeros(len(scores))
         with np.errstate(all="ignore"):
             for rows, centre in zip(inputs, self.centres, strict=True):
                 for block in row_blocks(len(rows), len(centre), 2**16):
                     moved = rows[block].reshape(-1, len(centre)).astype(np.float32) - centre
                     squares[block] += np.einsum("ij,ij->i", moved, moved)
-            radii = self._radii(np, scores, np.sqrt(squares), 1 / self.slopes)
+        return self.radii_at(np.sqrt(squares), scores)
+
+    def radii_at(self, distance: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return the radii of rows that lie at most so far from the centre."""
+        with np.errstate(all="ignore"):
+            radii = self._radii(np, scores.astype(np.float64), distance, 1 / self.slopes)
         return np.where(np.isfinite(scores).all(axis=1) & (radii > 0), radii, 0.0)
 
     def float32_radii(self, inputs: Sequence[Tensor], scores: Tensor) -> Tensor:
@@ -100,6 +115,9 @@ class RadiusRule:
             for rows, centre in zip(inputs, self.centres, strict=True)
         )
         squares = functools.reduce(ops.add, (ops.sum(ops.square(m), axis=1) for m in moved))
+        return self.float32_radii_at(ops.sqrt(squares), scores)
+
+    def float32_radii_at(self, distance: Tensor, scores: Tensor) -> Tensor:
         with np.errstate(over="ignore"):
             # Twice as much covers the scores that `radii` may be given for the same rows.
             allowance, setback = (
@@ -109,7 +127,7 @@ class RadiusRule:
             reciprocals = np.minimum(1 / (self.slopes * _FLOAT32_MARGIN), 1e30).astype(np.float32)
         reach = min(self.reach, FLOAT32.largest) / 2
         cautious = replace(self, allowance=allowance, setback=setback, reach=reach)
-        radii = cautious._radii(ops, scores, ops.sqrt(squares), reciprocals)
+        radii = cautious._radii(ops, scores, distance, reciprocals)
         return ops.where(radii > 0, radii, 0.0)
 
     def _radii(self, xp: Any, scores: Tensor, distance: Tensor, reciprocals: np.ndarray) -> Tensor:

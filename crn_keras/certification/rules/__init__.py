@@ -8,6 +8,7 @@ from crn_keras.certification.rules import (  # noqa: F401
     merging,
     operators,
     pooling,
+    tables,
 )
 from crn_keras.certification.rules.registry import RULES, register_bound
 

@@ -68,6 +68,10 @@ def _contractive_dense(layer: ContractiveDense, x: Bound) -> Bound:
         x = matrix_product(*parts, WIDE_SUMS).through(1.0, roundings=1)
     else:
         x = matrix_product(*parts)
+    return contractive_activation(layer, x)
+
+
+def contractive_activation(layer: ContractiveDense, x: Bound) -> Bound:
     if layer.activation == "maxmin":
         return max_min(layer, x)
     return activated(keras.activations.get(layer.activation), x)
