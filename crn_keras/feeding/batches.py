@@ -52,6 +52,7 @@ def array_batches(
     seed: int | None,
     steps_done: int = 0,
     epochs: EpochCounter | None = None,
+    only_whole: bool = False,
 ) -> Any:
     """Return a `tf.data.Dataset` over the arrays, in a new order each pass if there is a seed.
 
@@ -63,10 +64,11 @@ def array_batches(
         seed: Fixes the orders.
         steps_done: The dataset goes on from where this many steps left off.
         epochs: If given, the dataset is one pass. Otherwise it has no end.
+        only_whole: Whether to leave out each pass's last, smaller batch.
     """
     import tensorflow as tf
 
-    batches_a_pass = -(-len(arrays[0]) // batch_size)
+    batches_a_pass = (len(arrays[0]) + (0 if only_whole else batch_size - 1)) // batch_size
     passes_done, steps_into_pass = divmod(steps_done, batches_a_pass)
     if epochs is None:
         passes = tf.data.Dataset.counter(passes_done)
@@ -78,6 +80,8 @@ def array_batches(
         )
     read = _from_disk if is_on_disk(arrays[0]) else _from_memory
     batches = read(arrays, batch_size, seed, passes)
+    if only_whole:
+        batches = batches.filter(lambda x, *_: tf.shape(x)[0] == batch_size)
     if epochs is None:
         batches = batches.skip(steps_into_pass)
     else:
@@ -142,6 +146,7 @@ def with_class_weights(batches: Any, table: np.ndarray) -> Any:
         # Not `class_ids`, which computes on the active backend. The labels have been checked.
         ids = tf.argmax(y, axis=1) if y.shape[1:].num_elements() > 1 else tf.reshape(y, [-1])
         weights = tf.gather(table, tf.maximum(tf.cast(ids, tf.int32), 0))
-        return x, y, weights * tf.cast(sample_weight, tf.float32)
+        # Transposed, since a row may have a weight for each member of an ensemble.
+        return x, y, tf.transpose(weights * tf.transpose(tf.cast(sample_weight, tf.float32)))
 
     return batches.map(weigh)

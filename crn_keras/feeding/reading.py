@@ -51,10 +51,16 @@ def _class_indices(y: RowStore, num_classes: int) -> np.ndarray:
     return np.concatenate([ops.convert_to_numpy(class_ids(b, num_classes)) for b in blocks])
 
 
-def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+def checked_weights(sample_weight: Any, rows: int, members: int = 1) -> np.ndarray:
+    """Return a weight for each row, or for each row and member of an ensemble if so given."""
     if sample_weight is None:
         return np.ones(rows, np.float32)
-    weights = as_array(sample_weight)[:].astype(np.float32).reshape(-1)
+    weights = as_array(sample_weight)[:]
+    if members > 1 and weights.shape == (rows, members) and weights.dtype == bool:
+        return weights
+    weights = weights.astype(np.float32)
+    if members == 1 or weights.shape[1:] != (members,):
+        weights = weights.reshape(-1)
     if len(weights) != rows or not (np.isfinite(weights).all() and weights.min() >= 0):
         raise ValueError(
             f"Expected {rows} finite, non-negative sample weights. Received: {len(weights)}, "

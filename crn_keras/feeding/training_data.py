@@ -39,6 +39,8 @@ def training_data(
     seed: int | None,
     steps_per_epoch: int | None,
     steps_done: int,
+    members: int,
+    is_jit_compiled: bool,
 ) -> TrainingData:
     """Check `(x, y, sample_weight)` and batch them; in a random order if there is a `seed`."""
     x, y, sample_weight = given
@@ -55,19 +57,22 @@ def training_data(
         x, labels = reading.checked_rows(x, y, num_classes)
         arrays = (x, as_array(y)[:])
         if sample_weight is not None:
-            arrays += (reading.checked_weights(sample_weight, len(x)),)
+            arrays += (reading.checked_weights(sample_weight, len(x), members),)
         if validation_split and validation_data is None:
             arrays, validation_data = batches.split_off_validation(arrays, validation_split)
         survey = survey_rows(arrays[0], labels[: len(arrays[0])], arrays[1])
         batch_size = arguments.integer("batch_size", 32 if batch_size is None else batch_size)
     if arrays:
         assert batch_size is not None
+        is_reordered = bool(steps_per_epoch) and seed is not None
         x = batches.array_batches(
             arrays,
             batch_size,
             seed=seed,
             steps_done=steps_done,
             epochs=None if steps_per_epoch else counter,
+            # XLA compiles for each size of batch, and the next order has the rows left out.
+            only_whole=is_jit_compiled and is_reordered and len(arrays[0]) >= batch_size,
         )
     elif hasattr(x, "prefetch"):
         x = x.prefetch(2)

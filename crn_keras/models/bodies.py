@@ -9,7 +9,9 @@ import keras
 from crn_keras.graph import Graph, UnknownBoundError
 from crn_keras.layers import (
     ChannelShift,
+    ColumnCurves,
     ContractiveDense,
+    EnsembleDense,
     InputScaling,
     Jitter,
     MaxMin,
@@ -109,6 +111,43 @@ def convolutional_body(
     return _body(image_shape, [*layers, *map(dense, hidden_units)])
 
 
+def table_body(
+    columns: int,
+    *,
+    categories: Sequence[int] = (),
+    hidden_units: Sequence[int] = (32, 32),
+    members: int = 10,
+    curve_units: int = 3,
+    knots: int = 33,
+    seed: int | None = None,
+) -> keras.Sequential:
+    """Return a curve for each column, under several contractive networks side by side.
+
+    Any `CRN` can take it, and trains it as one network. A `TableCRN` trains each member alone.
+
+    Args:
+        columns: How many there are.
+        categories: For each of the last columns, how many codes it has; see `ColumnCurves`.
+        hidden_units: The widths of each member's layers.
+        members: The number of networks.
+        curve_units: The dimensions of each member's curves.
+        knots: The most knots of a curve.
+        seed: Fixes the initial weights.
+
+    Example:
+
+    ```python
+    model = CRN(2, body=table_body(12, categories=[3, 40]), objective="softmax")
+    ```
+    """
+    first, *seeds = arguments.seeds_from(arguments.seed(seed), 1 + len(hidden_units))
+    curves = ColumnCurves(
+        curve_units, members=members, knots=knots, categories=categories, seed=first
+    )
+    dense = (EnsembleDense(units, seed=seeds.pop()) for units in hidden_units)
+    return _body((columns,), [curves, *dense])
+
+
 def _scaling() -> list[keras.Layer]:
     return [keras.layers.Flatten(dtype="float32"), InputScaling()]
 
@@ -130,11 +169,11 @@ def checked_body(body: object) -> keras.Model:
     return body
 
 
-def input_scaling_of(body: keras.Model) -> InputScaling | None:
-    """Return the `InputScaling` that a built body starts with, if it does."""
+def first_layer_of(body: keras.Model, kind: type) -> Any:
+    """Return the layer of that kind that a built body starts with, if it does."""
     try:
         graph = Graph(body)
     except UnknownBoundError:
         return None
     first = (step.operation for step in graph.first_steps(graph.inputs[0]))
-    return next((layer for layer in first if isinstance(layer, InputScaling)), None)
+    return next((layer for layer in first if isinstance(layer, kind)), None)

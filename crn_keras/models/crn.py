@@ -20,10 +20,10 @@ from crn_keras.distribution.strategies import measure_batch, strategy_scope
 from crn_keras.feeding.reading import check_row_shape
 from crn_keras.feeding.sources import is_same_layout
 from crn_keras.feeding.survey import Survey
-from crn_keras.feeding.training_data import training_data
+from crn_keras.feeding.training_data import TrainingData, training_data
 from crn_keras.graph import UnknownBoundError
-from crn_keras.layers import Jitter, SVMHead
-from crn_keras.models.bodies import checked_body, dense_body, input_scaling_of
+from crn_keras.layers import ColumnCurves, InputScaling, Jitter, SVMHead
+from crn_keras.models.bodies import checked_body, dense_body, first_layer_of
 from crn_keras.models.classifier import Classifier
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.optimizers import TangentOptimizer
@@ -43,9 +43,9 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         hidden_units: Width of each hidden layer. The default is `(512, 256)`.
         body: A Keras model with one input and one output, in place of the dense layers and the
             options that describe them: `hidden_units`, `activation`, `contractive` and
-            `scale_inputs`. It gets the inputs as they are; if it starts with an `InputScaling`,
-            the first `fit` adapts that. The radius is true of any body that has a bound, and near
-            its target if the body is contractive.
+            `scale_inputs`. It gets the inputs as they are; if it starts with an `InputScaling` or
+            `ColumnCurves`, the first `fit` adapts that. The radius is true of any body that has a
+            bound, and near its target if the body is contractive.
         radius: The certified radius to train for, in the units of the input. Larger radii cost
             clean accuracy.
         radius_share: Without `radius`, the target is this share of half the typical distance from
@@ -93,6 +93,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     body: Any
     radius: float | None
     learning_rate: float
+    # Rows can have a weight for each of this many.
+    members = 1
     _new_emphasis: Any = None
     steps_per_execution: int
 
@@ -196,12 +198,15 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         """Configure training as `keras.Model.compile` does; what is left out keeps the recipe's."""
         self._own_optimizer, self._own_loss = optimizer is None, loss is None
         if optimizer is None:
-            optimizer = recipes.make_optimizer(self.method, self.learning_rate, self.refresh_every)
+            optimizer = self._new_optimizer()
         if loss is None:
             loss = recipes.make_loss(
                 self.objective, self.radius, softness=self.softness, saturation=self.saturation
             )
         super().compile(optimizer, loss, **kwargs)
+
+    def _new_optimizer(self) -> keras.optimizers.Optimizer:
+        return recipes.make_optimizer(self.method, self.learning_rate, self.refresh_every)
 
     def fit(
         self,
@@ -243,9 +248,11 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
             seed=self.seed if shuffle else None,
             steps_per_epoch=steps_per_epoch,
             steps_done=steps_done,
+            members=self.members,
+            is_jit_compiled=self.jit_compile,
         )
         with strategy_scope(self):
-            self._adapt(data.survey)
+            self._adapt(data)
             self._make_state(data.survey)
 
         callbacks = keras.tree.flatten(callbacks or [])
@@ -279,15 +286,18 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
                 scale_to_unit_margin(self, *data.arrays[:2])
         return history
 
-    def _adapt(self, found: Survey) -> None:
+    def _adapt(self, data: TrainingData) -> None:
+        found = data.survey
         if not self.built:
             self.build(found.rows.shape)
         self._check_rows(found.rows.shape[1:])
         rows, unit = found.rows.reshape(len(found.rows), -1), 1.0
-        if self.scale_inputs is not False and (scaling := input_scaling_of(self.body)):
+        if self.scale_inputs is not False and (scaling := first_layer_of(self.body, InputScaling)):
             if not scaling.is_adapted or self._new_emphasis is not None:
                 scaling.adapt(rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
             self._new_emphasis, unit = None, 1 / float(scaling.scale.numpy())
+        if (curves := first_layer_of(self.body, ColumnCurves)) and not curves.is_adapted:
+            curves.adapt(data.arrays[0].reshape(len(data.arrays[0]), -1) if data.arrays else rows)
         if self.objective == "radius" and self.radius is None:
             self._aim_at(self.radius_share * (class_gap(rows, found.labels) or unit))
 

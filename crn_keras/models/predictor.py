@@ -10,6 +10,7 @@ from keras import ops
 
 from crn_keras.feeding.labels import positions_of
 from crn_keras.runtime.backend import Tensor, serializable
+from crn_keras.tolerance import checked_tolerance
 
 
 @serializable
@@ -24,6 +25,7 @@ class Predictor(keras.Model):
         classifier: A model from features to one score a class.
         class_names: The name of each class, in the order of the scores.
         sharpness: The inverse temperature by which `probabilities` multiplies the scores.
+        tolerance: That for which the model reports its `headroom` unless it is given another.
     """
 
     def __init__(
@@ -32,12 +34,15 @@ class Predictor(keras.Model):
         classifier: keras.Model,
         class_names: Sequence[str],
         sharpness: float = 1.0,
+        tolerance: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.encoder, self.classifier = encoder, classifier
         self.class_names = tuple(map(str, class_names))
         self.sharpness = float(sharpness)
+        # Kept from Keras's tracking, and saved as pairs: a column may be called "class_name".
+        self.__dict__["tolerance"] = checked_tolerance(dict(tolerance)) if tolerance else None
         # The encoder centres float64 inputs before it narrows them.
         self.autocast = False
         self.built = True
@@ -109,6 +114,7 @@ class Predictor(keras.Model):
             "classifier": keras.saving.serialize_keras_object(self.classifier),
             "class_names": list(self.class_names),
             "sharpness": self.sharpness,
+            "tolerance": self.tolerance and list(map(list, self.tolerance.items())),
         }
 
     @classmethod

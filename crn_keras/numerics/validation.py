@@ -30,6 +30,17 @@ def held_out_masks(
     return [dealt == fold for fold in range(min(needed, rows)) if (dealt == fold).any()]
 
 
+def rows_to_deal(labels: np.ndarray, seed: int, most_rows: int) -> np.ndarray:
+    """Return rows to hold out, in an order in which dealing them spreads each class evenly.
+
+    A class's only row is never among them.
+    """
+    chosen = stratified_folds(labels, -(-len(labels) // most_rows), seed) == 0
+    rows = np.flatnonzero(chosen & (np.bincount(labels)[labels] > 1))
+    rows = np.random.default_rng(seed).permutation(rows)
+    return rows[np.argsort(labels[rows], kind="stable")]
+
+
 def smoothed_accuracy(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     """Return accuracy with near misses and near hits counted in part.
 

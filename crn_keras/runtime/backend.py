@@ -114,6 +114,12 @@ def repeat_while(step: Callable[[Tensor], tuple[Tensor, Tensor]], value: Tensor)
     return value
 
 
+def replicas_in_sync() -> int:
+    """Return over how many replicas a step's loss is summed."""
+    tf = _tensorflow()
+    return tf.distribute.get_strategy().num_replicas_in_sync if tf else 1
+
+
 def is_on_cpu(tensor: Tensor) -> bool:
     return "cpu" in str(tensor.device).lower()
 

@@ -9,7 +9,13 @@ from crn_keras.zoo.presets import Preset, preset_named
 if TYPE_CHECKING:
     import keras
 
-_CLASSES = {"crn": "CRN", "r2svm": "R2SVM", "linear-svm": "LinearSVM", "dcn": "DCN"}
+_CLASSES = {
+    "crn": "CRN",
+    "table-crn": "TableCRN",
+    "r2svm": "R2SVM",
+    "linear-svm": "LinearSVM",
+    "dcn": "DCN",
+}
 
 
 def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -> "keras.Model":

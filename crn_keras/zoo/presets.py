@@ -9,7 +9,7 @@ class Preset(NamedTuple):
 
     Attributes:
         description: What it is, and where it comes from.
-        model: `"crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`.
+        model: `"crn"`, `"table-crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`.
         num_classes: That of the data set that it was made for.
         options: Arguments of the model's constructor.
         fit: Arguments of `fit`.
