@@ -14,10 +14,12 @@ class Examples:
         x: An array, a DataFrame or an array of image paths; or, for large data, `DiskRows` or a
             `StreamedTable`.
         labels: One string a row, or None for unlabelled data.
+        names: Those of an array's columns, if they have any.
     """
 
     x: Any
     labels: Any
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)
@@ -28,7 +30,7 @@ class Examples:
             x = self.x.iloc[rows]
         else:
             x = self.x[rows] if isinstance(self.x, np.ndarray) else self.x.subset(rows)
-        return Examples(x, None if self.labels is None else self.labels[rows])
+        return Examples(x, None if self.labels is None else self.labels[rows], self.names)
 
 
 @dataclass(frozen=True)

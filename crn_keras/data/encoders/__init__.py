@@ -1,6 +1,6 @@
 """Preprocessing that is learned from training rows, and stored and served with the model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,16 @@ from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.blocks import as_rows
 from crn_keras.plumbing import arguments
 
-__all__ = ["ArrayEncoder", "Encoder", "ImageEncoder", "TableEncoder", "encoder_for"]
+__all__ = [
+    "ArrayEncoder",
+    "Encoder",
+    "ImageEncoder",
+    "TableEncoder",
+    "coding_encoder_for",
+    "encoder_for",
+]
+
+_ROWS_FOR_MEDIANS = 10_000
 
 
 def encoder_for(
@@ -26,6 +35,7 @@ def encoder_for(
     backbone: str | None = None,
     labels: np.ndarray | None = None,
     seed: int = 0,
+    names: Sequence[str] = (),
 ) -> Encoder:
     """Learn the preprocessing for training inputs.
 
@@ -36,6 +46,7 @@ def encoder_for(
         backbone: A network that turns images into features.
         labels: The class index of each row, for a backbone that is trained on these images.
         seed: Fixes that training.
+        names: Those of an array's columns.
     """
     x = x.sample() if isinstance(x, StreamedTable) else x
     is_table = isinstance(x, pd.DataFrame)
@@ -43,10 +54,33 @@ def encoder_for(
     for name, columns in (("categorical", categorical), ("ignore", ignore)):
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
-        return table_encoder_for(x, categorical, ignore)
+        return table_encoder_for(x, categorical, ignore, one_hot=True)
     x = as_rows(x)
     if backbone in small_cnn.SHIFTS:
         return small_cnn_encoder_for(x, backbone, labels, seed)
     if backbone or x.ndim == 1:
         return image_encoder_for(x, backbone)
-    return array_encoder_for(x)
+    return array_encoder_for(x).replaced(names=names)
+
+
+def coding_encoder_for(
+    x: Any,
+    *,
+    categorical: Collection[str] = (),
+    ignore: Collection[str] = (),
+    names: Sequence[str] = (),
+) -> Encoder | None:
+    """Learn the preprocessing for `ColumnCurves`, or return None if `x` is no table or matrix.
+
+    Each category gets a code. Numbers are centred on their medians: a sentinel drags the mean so
+    far off that float32 could no longer tell the other values apart.
+    """
+    x = x.sample() if isinstance(x, StreamedTable) else x
+    if isinstance(x, pd.DataFrame):
+        return table_encoder_for(x, categorical, ignore, one_hot=False)
+    if as_rows(x).ndim != 2 or categorical or ignore:
+        return None
+    if not (encoder := array_encoder_for(x := as_rows(x))).column_scales():
+        return None
+    medians = np.median(x[:: 1 + len(x) // _ROWS_FOR_MEDIANS], axis=0)
+    return encoder.replaced(shift=medians, names=names)

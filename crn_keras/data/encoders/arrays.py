@@ -12,6 +12,7 @@ from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.feeding.sources import is_same_layout
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, column_moments, is_constant
 from crn_keras.runtime.backend import Tensor, serializable
+from crn_keras.tolerance import Box, Column, box_for
 
 # Values this many times their spread from 0 would keep few digits of it in float32.
 _FAR_FROM_ZERO = 2**8
@@ -26,6 +27,7 @@ class ArrayEncoder(Encoder):
         shift: A number, or one for each column.
         divisor: A number, or one for each column.
         radius_unit: What a distance between results means.
+        names: Those of the columns, for tolerances. The default is their positions.
     """
 
     def __init__(
@@ -35,12 +37,13 @@ class ArrayEncoder(Encoder):
         shift: ArrayLike = 0.0,
         divisor: ArrayLike = 1.0,
         radius_unit: str = INPUT_UNIT,
+        names: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.shape = tuple(map(int, shape))
         self.shift, self.divisor = np.asarray(shift, np.float64), np.asarray(divisor, np.float64)
-        self.radius_unit = radius_unit
+        self.radius_unit, self.names = radius_unit, tuple(names)
         self.batch_size = int(np.clip(2**21 // np.prod(self.shape), 1, 8192))
         self.built = True
 
@@ -64,12 +67,21 @@ class ArrayEncoder(Encoder):
     def relearned(self, x: RowStore, labels: np.ndarray, seed: int) -> "ArrayEncoder":
         return _standardiser(as_rows(x)) if self.divisor.ndim else self
 
+    def replaced(self, **options: Any) -> "ArrayEncoder":
+        return ArrayEncoder.from_config(self.get_config() | options)
+
     def column_scales(self) -> dict[str, float]:
         scales = self.divisor.tolist() if self.divisor.ndim else []
         return {f"column {position}": scale for position, scale in enumerate(scales)}
 
-    def zero_distance(self) -> float:
-        return float(np.linalg.norm(np.broadcast_to(self.shift / self.divisor, self.shape)))
+    def zeros(self) -> np.ndarray:
+        return np.broadcast_to(-self.shift / self.divisor, self.shape).ravel()
+
+    def box(self, tolerance: Any) -> Box:
+        zeros, units = self.zeros().tolist(), np.broadcast_to(self.divisor, self.shape).ravel()
+        places = range(len(zeros))
+        columns = map(Column, self.names or map(str, places), places, units.tolist(), zeros)
+        return box_for(tolerance, list(columns), len(zeros))
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.shift.any():
@@ -84,6 +96,7 @@ class ArrayEncoder(Encoder):
             "shift": self.shift.tolist(),
             "divisor": self.divisor.tolist(),
             "radius_unit": self.radius_unit,
+            "names": list(self.names),
         }
 
 

@@ -13,6 +13,7 @@ from crn_keras.feeding.sources import is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
 from crn_keras.numerics.precision import FLOAT32
 from crn_keras.runtime.backend import Tensor, float64_allowed
+from crn_keras.tolerance import Box
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"
@@ -33,11 +34,13 @@ class Encoder(keras.layers.Layer):
         radius_unit: What an L2 distance between two rows of features means to the user.
         notes: What is done with the inputs, for the user to read: by column, for a table.
         batch_size: How many rows to encode at once.
+        categories: For each of the last features that is a category's code, how many there are.
         centring_dtype: The type in which numbers are centred. Features are float32.
     """
 
     radius_unit: str
     batch_size = 1024
+    categories: tuple[int, ...] = ()
     centring_dtype = "float64"
 
     def __init__(self, **kwargs: Any) -> None:
@@ -100,9 +103,13 @@ class Encoder(keras.layers.Layer):
             values, centre, scale = parts
             return ops.cast((values - centre) / scale, "float32")
 
-    def zero_distance(self) -> float:
-        """Return the norm of the features of numbers that are all 0."""
-        return 0.0
+    def zeros(self) -> np.ndarray:
+        """Return, flat, the features of numbers that are all 0."""
+        return np.zeros(1)
+
+    def box(self, tolerance: Any) -> Box:
+        """Return what a tolerance on the user's columns means for the features."""
+        raise ValueError("A tolerance needs a table or an array. This model takes image files.")
 
     def feature_error(self, reading_roundoffs: float = 1.0) -> InputError:
         """Return how far the features can be from those of the numbers as the user wrote them.
@@ -111,7 +118,7 @@ class Encoder(keras.layers.Layer):
             reading_roundoffs: The error of turning text or a long integer into float64. It is
                 relative to the raw number, however far that is from the centre.
         """
-        absolute = reading_roundoffs * _FLOAT64_ROUNDOFF * self.zero_distance()
+        absolute = reading_roundoffs * _FLOAT64_ROUNDOFF * np.abs(self.zeros())
         # A cast and a division, perhaps by way of a reciprocal, with room for the float64 steps.
         return InputError(FLOAT32.after(4), absolute)
 

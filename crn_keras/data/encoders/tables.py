@@ -1,6 +1,5 @@
 """Preprocessing for tables with named columns."""
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,22 +10,25 @@ from crn_keras.data import columns
 from crn_keras.data.columns import Categorical, Numeric
 from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
-from crn_keras.data.numbers import MISSING
+from crn_keras.data.encoders.lookup import category_codes
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.plumbing.arguments import find_name
 from crn_keras.runtime.backend import Tensor, serializable
+from crn_keras.tolerance import Box, Column, box_for
 
 
 @serializable
 class TableEncoder(Encoder):
-    """Standardises numeric columns and gives each category a feature. It needs TensorFlow.
+    """Standardises numbers and gives each category a feature or a code. It needs TensorFlow.
 
     NaN gets the column's median. Categories are matched without regard to case or surrounding
-    space, and an unseen one sets no feature.
+    space, and an unseen one sets no feature, or gets the code 0.
 
     Args:
         numeric: The numeric columns.
         categorical: The columns of categories.
         notes: What was done with each column of the training table.
+        one_hot: Whether each category is a feature. Otherwise a column has one, for its code.
     """
 
     radius_unit = "standard deviations of the numeric columns, with categories fixed"
@@ -36,6 +38,7 @@ class TableEncoder(Encoder):
         numeric: Sequence[Sequence],
         categorical: Sequence[Sequence],
         notes: Any = (),
+        one_hot: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -45,8 +48,11 @@ class TableEncoder(Encoder):
             categorical=[Categorical(*column) for column in categorical],
             notes=dict(notes),
         )
-        width = len(self.numeric) + sum(len(column.values) for column in self.categorical)
-        self.batch_size = int(np.clip(2**21 // width, 64, 4096))
+        self.one_hot, self.flags = one_hot, sum(column.flag_missing for column in self.numeric)
+        counts = [len(column.values) for column in self.categorical]
+        self.width = len(self.numeric) + self.flags + (sum(counts) if one_hot else len(counts))
+        self.categories = () if one_hot else (*[2] * self.flags, *(n + 1 for n in counts))
+        self.batch_size = int(np.clip(2**21 // self.width, 64, 4096))
         self.built = True
 
     def fields(self) -> dict[str, Field]:
@@ -61,7 +67,7 @@ class TableEncoder(Encoder):
             )
         table = pd.DataFrame(x)
         positions = {name: position for position, name in enumerate(unique_names(list(table)))}
-        found = {name: columns.find_column(name, positions) for name in self.fields()}
+        found = {name: find_name(name, positions) for name in self.fields()}
         if absent := [name for name, match in found.items() if match is None]:
             raise ValueError(
                 f"The data lack columns that the model needs: {', '.join(map(repr, absent))}"
@@ -107,16 +113,22 @@ class TableEncoder(Encoder):
         )
 
     def movable_features(self) -> np.ndarray:
-        fixed = sum(c.flag_missing for c in self.numeric) + sum(
-            len(c.values) for c in self.categorical
-        )
-        return np.repeat([1, 0], [len(self.numeric), fixed])
+        return np.repeat([1, 0], [len(self.numeric), self.width - len(self.numeric)])
 
     def column_scales(self) -> dict[str, float]:
         return {column.name: column.deviation for column in self.numeric}
 
-    def zero_distance(self) -> float:
-        return math.hypot(*(column.mean / column.deviation for column in self.numeric))
+    def zeros(self) -> np.ndarray:
+        zeros = [-column.mean / column.deviation for column in self.numeric]
+        return np.pad(np.array(zeros), (0, self.width - len(zeros)))
+
+    def box(self, tolerance: Any) -> Box:
+        zeros, start = self.zeros().tolist(), len(self.numeric) + self.flags
+        placed = [Column(c.name, i, c.deviation, zeros[i]) for i, c in enumerate(self.numeric)]
+        for name, values in self.categorical:
+            placed.append(Column(name, start, categories=len(values) + 1, is_one_hot=self.one_hot))
+            start += len(values) if self.one_hot else 1
+        return box_for(tolerance, placed, self.width, self.notes)
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         import tensorflow as tf
@@ -130,14 +142,14 @@ class TableEncoder(Encoder):
             parts.append(self.standardised(tf.where(missing, median, numbers), mean, deviation))
             if flagged := [i for i, column in enumerate(self.numeric) if column.flag_missing]:
                 parts.append(tf.cast(tf.gather(missing, flagged, axis=1), tf.float32))
-        for position, column in enumerate(self.categorical):
-            # Compared with constants: a lookup table would be one more resource to initialise.
-            values, codes = tf.unique(inputs["categories"][:, position])
-            values = _normalised(values)
-            values = tf.where(tf.reduce_any(values[:, None] == MISSING, axis=1), "", values)
-            parts.append(
-                tf.gather(tf.cast(values[:, None] == _normalised(column.values), tf.float32), codes)
-            )
+        if self.categorical:
+            codes = category_codes(inputs["categories"], [c.values for c in self.categorical])
+            if self.one_hot:
+                counts = [len(column.values) for column in self.categorical]
+                codes = tf.repeat(codes, counts, axis=1) == np.concatenate(
+                    [np.arange(n) + 1 for n in counts]
+                )
+            parts.append(tf.cast(codes, tf.float32))
         return tf.concat(parts, axis=1)
 
     def get_config(self) -> dict[str, Any]:
@@ -147,17 +159,16 @@ class TableEncoder(Encoder):
             "categorical": self.categorical,
             "notes": self.notes.items(),
         }
-        return {**super().get_config(), **{key: list(map(list, rows)) for key, rows in own.items()}}
-
-
-def _normalised(text: Tensor) -> Tensor:
-    import tensorflow as tf
-
-    return tf.strings.lower(tf.strings.strip(text), encoding="utf-8")
+        lists = {key: list(map(list, rows)) for key, rows in own.items()}
+        return {**super().get_config(), **lists, "one_hot": self.one_hot}
 
 
 def table_encoder_for(
-    table: pd.DataFrame, categorical: Collection[str], ignore: Collection[str]
+    table: pd.DataFrame, categorical: Collection[str], ignore: Collection[str], *, one_hot: bool
 ) -> TableEncoder:
+    """With codes, numbers are centred on their medians; see `coding_encoder_for`."""
     named = table.set_axis(unique_names(list(table)), axis=1)
-    return TableEncoder(*columns.plan_columns(named, categorical, ignore))
+    most = columns.MOST_ONE_HOT if one_hot else columns.MOST_CODES
+    numeric, texts, notes = columns.plan_columns(named, categorical, ignore, most)
+    numeric = numeric if one_hot else [column._replace(mean=column.median) for column in numeric]
+    return TableEncoder(numeric, texts, notes, one_hot)
