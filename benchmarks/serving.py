@@ -80,7 +80,7 @@ def certificate_cost(model, x, folder):
     versions = []
     for certified in (True, False):
         signature = Signature(model)
-        signature.rule = signature.rule if certified else None
+        signature.prover = signature.prover if certified else None
         publishing.write_graph(folder / f"cost-{certified}", signature)
         versions.append(LoadedVersion(folder / f"cost-{certified}"))
     print_header("Batch", "With the radius, ms", "Without, ms", "Added")

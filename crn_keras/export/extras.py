@@ -29,7 +29,8 @@ def write_extras(folder: Path, signature: Signature) -> None:
         "written_by": f"crn-keras {__version__}",
         "inputs": {name: field._asdict() for name, field in signature.fields.items()},
         "class_names": signature.class_names,
-        "radius_unit": signature.encoder.radius_unit if signature.rule else None,
+        "radius_unit": signature.radius_unit if signature.prover else None,
+        "tolerance": signature.tolerance,
         "no_radius_because": signature.no_radius_because,
         "example_request": EXAMPLE_REQUEST,
     }

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -15,14 +16,14 @@ from crn_keras.export.verification import ExportError
 _PROGRAM = """
 import json, sys
 import crn_keras, keras
-file, folder, class_names = json.load(sys.stdin)
+file, folder, options = json.load(sys.stdin)
 model = keras.saving.load_model(file, compile=False)
-print(crn_keras.export.to_serving(model, folder, class_names=class_names).name)
+print(crn_keras.export.to_serving(model, folder, **options).name)
 """
 
 
 def export_on_tensorflow(
-    model: keras.Model, folder: str | os.PathLike, class_names: Sequence[str] | None
+    model: keras.Model, folder: str | os.PathLike, class_names: Sequence[str] | None, tolerance: Any
 ) -> Path:
     """Run `to_serving` in a new process, since a process has one backend."""
     names = None if class_names is None else list(map(str, class_names))
@@ -30,7 +31,9 @@ def export_on_tensorflow(
         model.save(file := f"{scratch}/model.keras")
         done = subprocess.run(
             [sys.executable, "-P", "-c", _PROGRAM],
-            input=json.dumps([file, os.fspath(folder), names]),
+            input=json.dumps(
+                [file, os.fspath(folder), {"class_names": names, "tolerance": tolerance}]
+            ),
             env={**os.environ, "KERAS_BACKEND": "tensorflow"},
             capture_output=True,
             text=True,

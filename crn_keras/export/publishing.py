@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from crn_keras.certification import forward
+from crn_keras.certification.boxes import tolerance_of
 from crn_keras.certification.regression import refuse_regression
 from crn_keras.data.encoders.base import FEATURES
 from crn_keras.export.extras import write_extras
@@ -23,7 +24,11 @@ from crn_keras.runtime.internals import logits_behind, parse_saved_model
 
 
 def to_serving(
-    model: keras.Model, folder: str | os.PathLike, *, class_names: Sequence[str] | None = None
+    model: keras.Model,
+    folder: str | os.PathLike,
+    *,
+    class_names: Sequence[str] | None = None,
+    tolerance: Any = None,
 ) -> Path:
     """Export a model as the next version in a TF Serving model folder.
 
@@ -36,6 +41,8 @@ def to_serving(
         model: Any model of `crn_keras.models`, or a Keras classifier.
         folder: The model's base folder. Versions already there are never touched.
         class_names: The `label` of each class. The default is a run's own, or else the indices.
+        tolerance: That of the output `headroom`; see `crn_keras.headroom`. The default is the
+            model's own. Without one there is no such output.
 
     Returns:
         The new version's folder.
@@ -46,8 +53,8 @@ def to_serving(
     """
     _check_classifier(model)
     if keras.backend.backend() != "tensorflow":
-        return export_on_tensorflow(model, folder, class_names)
-    signature = Signature(model, class_names)
+        return export_on_tensorflow(model, folder, class_names, tolerance_of(model, tolerance))
+    signature = Signature(model, class_names, tolerance)
     with staging_folder(Path(folder)) as staging:
         try:
             write_graph(staging, signature)

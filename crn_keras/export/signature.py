@@ -12,7 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from crn_keras.certification import forward
-from crn_keras.certification.radius_rule import RadiusRule
+from crn_keras.certification.boxes import box_of, tolerance_of
+from crn_keras.certification.certificates import unit_of
+from crn_keras.certification.prover import Prover
 from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.plain_convolutions import with_plain_convolutions
 from crn_keras.graph import UnknownBoundError
@@ -30,15 +32,19 @@ class Signature:
     Attributes:
         fields: The inputs by the names that clients use.
         specs: The same as tensor specs, by names that TensorFlow accepts.
-        rule: The certificate's constants, or None with the reason in `no_radius_because`.
+        prover: The certificate's constants, or None with the reason in `no_radius_because`.
     """
 
-    def __init__(self, model: keras.Model, class_names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, model: keras.Model, class_names: Sequence[str] | None = None, tolerance: Any = None
+    ) -> None:
         is_run = isinstance(model, Predictor)
         self.encoder = model.encoder if is_run else ModelInputs(model)
         self.classifier = model.classifier if is_run else model
         self.served = with_plain_convolutions(self.classifier)
         self.sharpness = model.sharpness if is_run else 1.0
+        self.radius_unit = model.radius_unit if is_run else unit_of(model)
+        self.tolerance, box = tolerance_of(model, tolerance), box_of(model, tolerance)
         self.fields = self.encoder.fields()
         self.specs = {
             name: tf.TensorSpec((None, *field.shape), field.dtype, name=name)
@@ -49,10 +55,12 @@ class Signature:
         try:
             shapes = [tuple(rows.shape[1:]) for rows in features]
             error = self.encoder.feature_error(_PARSER_ROUNDOFFS)
-            self.rule: RadiusRule | None = RadiusRule.of(self.classifier, shapes, error)
+            self.prover: Prover | None = Prover.of(self.classifier, shapes, error, box)
             self.no_radius_because = None
         except UnknownBoundError as error:
-            self.rule, self.no_radius_because = None, str(error)
+            if box:
+                raise
+            self.prover, self.no_radius_because = None, str(error)
         if not all(np.isfinite(weight.numpy()).all() for weight in self.classifier.weights):
             raise ValueError(f"Model '{model.name}' has weights that are not finite.")
 
@@ -84,7 +92,7 @@ class Signature:
         }
         features = self.features(values)
         # A server's GPU would multiply in TF32, which the radius does not allow for.
-        with tf.device("/device:CPU:0") if self.rule else contextlib.nullcontext():
+        with tf.device("/device:CPU:0") if self.prover else contextlib.nullcontext():
             scores, labels = forward.decide(self.served, self.is_squashed, features)
         valid = functools.reduce(tf.logical_and, map(_finite_rows, [*features, scores]))
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
@@ -96,9 +104,9 @@ class Signature:
             "scores": scores,
             "probabilities": tf.where(valid[:, None], tf.nn.softmax(scores * self.sharpness), 0.0),
         }
-        if self.rule is not None:
-            # The tied scores of an invalid row give it radius 0.
-            outputs["radius"] = self.rule.float32_radii(features, scores)
+        if self.prover is not None:
+            # The tied scores of an invalid row give it radius and headroom 0.
+            outputs |= self.prover.prove_in_float32(features, scores)
         return outputs
 
 

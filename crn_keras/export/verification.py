@@ -37,10 +37,10 @@ def verify(folder: Path, signature: Signature) -> None:
     if not forward.are_alike(found, wanted, signature.classifier):
         difference = np.abs(found - wanted).max()
         raise ExportError(f"The export's scores differ from the Keras model's by {difference:.3g}.")
-    if signature.rule is not None:
-        radii = signature.rule.radii(list(map(np.asarray, features)), served["scores"])
-        if not (served["radius"] <= radii).all():
-            raise ExportError("The export's radii exceed those computed in float64.")
+    if signature.prover is not None:
+        proven = signature.prover.prove(list(map(np.asarray, features)), served["scores"])
+        if not all((served[name] <= values).all() for name, values in proven.items()):
+            raise ExportError("The export's radii or headroom exceed those computed in float64.")
 
 
 def _refuse_unservable_ops(graph: tf.compat.v1.GraphDef) -> None:
