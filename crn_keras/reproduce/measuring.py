@@ -33,7 +33,7 @@ def measure(
     fold = Fold(num_classes, seed, x, y, *((x_test, y_test) if has_curve else ()))
     try:
         # The features have been coded already.
-        model, _, curves = Trainer(backup=backup).fit(
+        model, _, curves, _ = Trainer(backup=backup).fit(
             preset._replace(coder=None), fold, watched=True
         )
     except DivergedError:

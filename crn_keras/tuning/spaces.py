@@ -38,6 +38,20 @@ def crn_options(hp: HyperParameters, objective: str, fixed: Collection[str] = ()
     return options
 
 
+def table_options(hp: HyperParameters, fixed: Collection[str] = ()) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "learning_rate": hp.Float("learning_rate", 7e-4, 6e-3, sampling="log"),
+        "curve_units": hp.Choice("curve_units", [2, 3, 4, 8]),
+        "knots": hp.Choice("knots", [9, 17, 33, 65]),
+    }
+    if "hidden_units" not in fixed:
+        units = hp.Choice("first_units", [32, 48, 64, 96, 128])
+        options["hidden_units"] = (units,) * hp.Int("depth", 1, 4)
+    if "robustness" not in fixed:
+        options["robustness"] = hp.Float("robustness", 0.02, 3.0, sampling="log")
+    return options
+
+
 def r2svm_options(
     hp: HyperParameters, fixed: Collection[str] = (), width: int | None = None
 ) -> dict[str, Any]:

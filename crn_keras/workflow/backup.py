@@ -41,11 +41,13 @@ class Backup:
     def __init__(self, folder: Path, identity: object, placement: Placement = ALONE) -> None:
         self.folder, self.identity, self.placement = folder, identity, placement
 
-    def keeper(self, way: object, x: RowStore, labels: np.ndarray, curves: dict) -> "EpochKeeper":
-        """Return the callback for one way to train on these rows."""
+    def keeper(
+        self, way: object, x: RowStore, labels: np.ndarray, curves: dict, others: list
+    ) -> "EpochKeeper":
+        """Return the callback for one way to train on these rows. It keeps `others` too."""
         identity = (__version__, self.identity, way, digest_of(x, labels))
         name = hashlib.sha256(repr(identity).encode()).hexdigest()
-        return EpochKeeper(self.folder / f"fit-{name[:32]}.npz", curves, self.placement)
+        return EpochKeeper(self.folder / f"fit-{name[:32]}.npz", curves, others, self.placement)
 
     def remove(self) -> None:
         """Delete the folder, but nothing that someone else put there."""
@@ -67,9 +69,11 @@ class EpochKeeper(keras.callbacks.Callback):
         epochs_done: The `initial_epoch` for `fit`.
     """
 
-    def __init__(self, path: Path, curves: dict[str, list], placement: Placement) -> None:
+    def __init__(
+        self, path: Path, curves: dict[str, list], others: list, placement: Placement
+    ) -> None:
         super().__init__()
-        self.path, self.curves, self.placement = path, curves, placement
+        self.path, self.curves, self.others, self.placement = path, curves, others, placement
         done = 0
         if not placement.worker and path.exists():
             with np.load(path) as stored:
@@ -84,6 +88,7 @@ class EpochKeeper(keras.callbacks.Callback):
             *model.trainable_variables,
             *model.non_trainable_variables,
             *model.optimizer.variables,
+            *self.others,
         ]
 
     def on_train_begin(self, logs: Any = None) -> None:

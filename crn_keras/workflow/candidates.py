@@ -1,20 +1,39 @@
 """The presets that a run chooses between: the user's, or ours for data of this size."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from crn_keras.descent.grouping import GROUPED_STEPS
 from crn_keras.workflow.folds import MANY_ROWS, Folds
 from crn_keras.workflow.settings import Settings
+from crn_keras.workflow.table_folds import TABLE_CRN, Encodings, TableFolds
 from crn_keras.zoo import PRESETS, Preset
 
 _FEW_ROWS = 5_000
 _MANY_FEATURES = 256
+_MOST_CURVES = 1024
+TABLE_RADIUS = 0.1
+_DEFAULT_ROBUSTNESS, _AIMED_ROBUSTNESS = 0.1, 0.5
 # A fit of so many steps is cut into this many, for the curves and the backup.
 _ROUNDS = 10
 
 
-def candidates(settings: Settings, folds: Folds) -> list[Preset]:
+def candidates(encodings: Encodings) -> list[Preset]:
     """Return the presets to try, the safest first, each overruled by the settings given."""
+    settings, table = encodings.settings, encodings.table
+    if settings.tolerance:
+        # Now, so that an unknown column does not cost the wait.
+        encodings.first.encoder.box(settings.tolerance)
+    presets = [_table_network(table, settings)] if table and _suits_curves(table) else []
+    if table is None or not presets or _may_suit_plain_networks(table, settings):
+        presets += plain_candidates(settings, encodings.plain)
+    return presets
+
+
+def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
+    """Return the presets that take features as they are, with no curves."""
     if settings.preset:
         presets = [PRESETS[settings.preset]]
     elif settings.model == "crn":
@@ -23,6 +42,39 @@ def candidates(settings: Settings, folds: Folds) -> list[Preset]:
         presets = [Preset(settings.model, settings.model, len(folds.class_names), {"C": None})]
     presets = [_overruled(preset, settings, folds) for preset in presets]
     return [preset for place, preset in enumerate(presets) if preset not in presets[:place]]
+
+
+def _suits_curves(table: TableFolds) -> bool:
+    return table.final.x.shape[1] <= _MOST_CURVES
+
+
+def _may_suit_plain_networks(table: TableFolds, settings: Settings) -> bool:
+    return False
+
+
+def _table_network(table: TableFolds, settings: Settings) -> Preset:
+    rows = table.rows
+    options: dict[str, Any] = {"categories": list(table.encoder.categories)}
+    options |= {
+        "hidden_units": (32, 32),
+        "members": 10,
+        "learning_rate": 2e-3,
+        "curve_units": 3,
+        "knots": 33,
+    }
+    batch_size = 256 if rows > 2000 else 128 if rows > 500 else 64 if rows > 100 else 16
+    steps = int(np.clip(GROUPED_STEPS * (rows // batch_size // GROUPED_STEPS + 1), 32, 96))
+    fit = {"batch_size": batch_size, "epochs": 40, "steps_per_epoch": steps, "patience": 5}
+    if settings.radius != 0:
+        is_aimed = bool(settings.radius or settings.tolerance)
+        options["robustness"] = _AIMED_ROBUSTNESS if is_aimed else _DEFAULT_ROBUSTNESS
+        options["radius"] = settings.radius if is_aimed else TABLE_RADIUS
+        options["tolerance"] = settings.tolerance and table.encoder.box(settings.tolerance)
+    if settings.epochs:
+        steps = steps_a_pass(rows, batch_size)
+        fit |= {"epochs": settings.epochs, "steps_per_epoch": steps, "patience": 0}
+    options |= settings.given("hidden_units")
+    return Preset("A TableCRN", TABLE_CRN, len(table.class_names), options, fit)
 
 
 def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
@@ -62,12 +114,13 @@ def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
 
 
 def _overruled(preset: Preset, settings: Settings, folds: Folds) -> Preset:
-    options = preset.options | settings.given("radius", "hidden_units", "C", "depth")
+    options = preset.options | settings.given("hidden_units", "C", "depth")
     fit, coder, power = dict(preset.fit), preset.coder, preset.relevance_power
-    if settings.radius:
+    if radius := settings.radius or _radius_around_tolerance(settings, folds):
+        options["radius"] = radius
         options.pop("radius_share", None)
     # Weighted columns buy accuracy with radius, so a user who names a radius gets none.
-    if settings.radius or not folds.final.has_columns:
+    if radius or not folds.final.has_columns:
         power = 0.0
     if settings.epochs:
         fit["epochs"] = settings.epochs
@@ -77,6 +130,14 @@ def _overruled(preset: Preset, settings: Settings, folds: Folds) -> Preset:
         kind = "VectorCoder" if folds.final.x.ndim == 2 else "PatchCoder"
         coder = {"kind": kind, **(coder or {}), "num_codes": settings.codes}
     return preset._replace(options=options, fit=fit, coder=coder, relevance_power=power)
+
+
+def _radius_around_tolerance(settings: Settings, folds: Folds) -> float | None:
+    if not settings.tolerance or settings.radius == 0:
+        return None
+    box, rows = folds.encoder.box(settings.tolerance), folds.final.x[:1000]
+    squares = np.square(box.widths(rows.reshape(len(rows), -1))).sum(axis=1)
+    return float(np.sqrt(np.median(squares) + 2 * len(box.free))) or None
 
 
 def in_rounds(steps: int) -> dict[str, int]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from crn_keras.certification import certify
 from crn_keras.distribution.strategies import plain_copy
-from crn_keras.models import Predictor
+from crn_keras.models import CRN, Predictor
 from crn_keras.numerics.calibration import fit_sharpness
 from crn_keras.numerics.validation import smoothed_accuracy
-from crn_keras.workflow.fitting import Curves, Trainer, scores_of
-from crn_keras.workflow.folds import Fold, Folds
+from crn_keras.workflow.fitting import Curves, Trainer
+from crn_keras.workflow.folds import Fold
+from crn_keras.workflow.table_folds import Encodings
 from crn_keras.zoo import Preset
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Finished(NamedTuple):
     model: Predictor
     chosen: dict[str, object]
     curves: Curves
+    trained_on: Fold
 
 
 def cross_validate(
@@ -59,9 +61,9 @@ def cross_validate(
     title = "Training" if len(folds) == 1 else ""
     for fold in folds:
         watched = fold is folds[0] and not is_trial
-        model, preset, curve = trainer.fit(preset, fold, watched=watched, title=title)
-        scores.append(scores_of(model, fold.held_x))
-        if is_trial and preset.model == "crn":
+        model, preset, curve, held_scores = trainer.fit(preset, fold, watched=watched, title=title)
+        scores.append(held_scores)
+        if is_trial and isinstance(model, CRN):
             radii.append(certify(model, fold.held_x).radius)
         if curve:
             curves.append(curve)
@@ -72,12 +74,12 @@ def cross_validate(
     return Validation(preset, model, np.concatenate(scores), labels, np.concatenate(radii), means)
 
 
-def best_of(presets: Sequence[Preset], folds: Sequence[Fold], trainer: Trainer) -> Validation:
+def best_of(presets: Sequence[Preset], encodings: Encodings, trainer: Trainer) -> Validation:
     """Cross-validate the presets in turn, for as long as another could be told to be better."""
     logger.info("Validating on held-out rows")
     best, to_beat = None, -np.inf
     for number, preset in enumerate(presets, start=1):
-        found = cross_validate(preset, folds, trainer)
+        found = cross_validate(preset, encodings.of(preset).validation, trainer)
         rows, errors = len(found.labels), np.count_nonzero(~found.right)
         share = f"{found.right.mean():.1%} of held-out rows right"
         logger.info("Candidate %d of %d: %s", number, len(presets), share)
@@ -89,20 +91,22 @@ def best_of(presets: Sequence[Preset], folds: Sequence[Fold], trainer: Trainer) 
     return best or found
 
 
-def finish(presets: Sequence[Preset], folds: Folds, trainer: Trainer) -> Finished:
+def finish(presets: Sequence[Preset], encodings: Encodings, trainer: Trainer) -> Finished:
     """Return the best preset's model for raw inputs, calibrated by its held-out scores."""
-    best = best_of(presets, folds.validation, trainer) if folds.validation else None
+    best = best_of(presets, encodings, trainer) if encodings.of(presets[0]).validation else None
+    preset = best.preset if best else presets[0]
+    folds = encodings.of(preset)
     if best and folds.trains_once:
-        model, preset = best.model, best.preset
+        model = best.model
     else:
-        preset = best.preset if best else presets[0]
-        model, preset, _ = trainer.fit(preset, folds.final, watched=True, title="Training")
+        model, preset, *_ = trainer.fit(preset, folds.final, watched=True, title="Training")
     sharpness = fit_sharpness(best.scores, best.labels) if best else 1.0
-    predictor = Predictor(folds.encoder, plain_copy(model), folds.class_names, sharpness)
-    chosen = {**preset.options, **preset.fit}
+    about = folds.class_names, sharpness, encodings.settings.tolerance
+    predictor = Predictor(folds.encoder, plain_copy(model), *about)
+    chosen = {**preset.options, **preset.fit, "categories": None, "tolerance": None}
     if preset.body:
         chosen |= {**preset.body, "image_shape": folds.final.x.shape[1:]}
     if preset.model == "crn":
         chosen |= {"radius": model.radius, "relevance_power": preset.relevance_power}
     given = {name: value for name, value in chosen.items() if value is not None}
-    return Finished(predictor, given, best.curves if best else {})
+    return Finished(predictor, given, best.curves if best else {}, folds.final)

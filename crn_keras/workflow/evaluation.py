@@ -6,35 +6,56 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from crn_keras.certification import forward
-from crn_keras.certification.certificates import rule_for
+from crn_keras.certification import forward, within_tolerance_attack
+from crn_keras.certification.boxes import box_of, tolerance_of
+from crn_keras.certification.certificates import prover_for
 from crn_keras.data import Examples
 from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
-from crn_keras.numerics.blocks import row_blocks
+from crn_keras.numerics.blocks import RowStore, blocks_of, row_blocks
 from crn_keras.numerics.calibration import calibration_error
 
+_MOST_ROWS_ATTACKED = 2000
 
-class Predictions(NamedTuple):
-    """One entry a row.
 
-    Attributes:
-        class_id: The index of the predicted class; -1 where the features are not finite.
-        probability: The calibrated probability of that class.
-        radius: The certified radius, or None for a model without a certificate.
-    """
-
+class _Columns(NamedTuple):
     class_id: np.ndarray
     probability: np.ndarray
     radius: np.ndarray | None
 
 
-def predict_features(model: Predictor, batches: Iterable[np.ndarray]) -> Iterator[Predictions]:
+class Predictions(_Columns):
+    """One entry a row. It unpacks as `class_id, probability, radius`.
+
+    Attributes:
+        class_id: The index of the predicted class; -1 where the features are not finite.
+        probability: The calibrated probability of that class.
+        radius: The certified radius, or None for a model without a certificate.
+        headroom: How many tolerances the class is proven to withstand, or None without one.
+    """
+
+    headroom: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, class_id: np.ndarray, probability: np.ndarray, radius: Any = None, headroom: Any = None
+    ) -> "Predictions":
+        predictions = cls(class_id, probability, radius)
+        predictions.headroom = headroom
+        return predictions
+
+
+def predict_features(
+    model: Predictor, batches: Iterable[np.ndarray], tolerance: Any = None
+) -> Iterator[Predictions]:
     """Yield predictions for batches of features."""
+    box = box_of(model, tolerance)
     try:
-        rule = rule_for(model)
+        prover = prover_for(model, box=box)
     except UnknownBoundError:
-        rule = None
+        if box:
+            raise
+        prover = None
     pieces = (x[rows] for x in batches for rows in row_blocks(len(x), 1, model.batch_size))
     for features in pieces:
         scores = forward.predict(model.classifier, [features])
@@ -43,27 +64,43 @@ def predict_features(model: Predictor, batches: Iterable[np.ndarray]) -> Iterato
         ).all(axis=1)
         scores = np.where(valid[:, None], scores, 0)
         probability = scipy.special.softmax(scores * model.sharpness, axis=1).max(axis=1)
-        radius = rule.radii([features], scores) if rule else None
-        yield Predictions(np.where(valid, scores.argmax(axis=1), -1), probability * valid, radius)
+        proven = prover.prove([features], scores) if prover else {}
+        yield Predictions.of(
+            np.where(valid, scores.argmax(axis=1), -1), probability * valid, **proven
+        )
 
 
-def predict(model: Predictor, x: Any) -> Predictions:
-    """Return the class, its probability and the certified radius for each row of raw inputs."""
-    return joined(predict_features(model, model.feature_batches(x)))
+def predict(model: Predictor, x: Any, tolerance: Any = None) -> Predictions:
+    """Return the class, its probability and its proofs for each row of raw inputs.
+
+    The default `tolerance` is the model's own.
+    """
+    return joined(predict_features(model, model.feature_batches(x), tolerance))
 
 
 def joined(parts: Iterable[Predictions]) -> Predictions:
-    ids, probabilities, radii = zip(*parts, strict=True)
-    radius = None if radii[0] is None else np.concatenate(radii)
-    return Predictions(np.concatenate(ids), np.concatenate(probabilities), radius)
+    columns = zip(*((*part, part.headroom) for part in parts), strict=True)
+    whole: list = [None if column[0] is None else np.concatenate(column) for column in columns]
+    return Predictions.of(*whole)
 
 
-def evaluate(model: Predictor, examples: Examples) -> dict[str, Any]:
-    """Return accuracy, calibration and certified accuracy on labelled raw inputs."""
-    return summarise(model, predict(model, examples.x), examples.labels)
+def evaluate(model: Predictor, examples: Examples, tolerance: Any = None) -> dict[str, Any]:
+    """Return accuracy, calibration and what is proven, on labelled raw inputs."""
+    if box_of(model, tolerance) is None:
+        return summarise(model, predict(model, examples.x), examples.labels, None)
+    features = model.encoder.stored_features(examples.x)
+    predictions = joined(predict_features(model, blocks_of(features, 2**22), tolerance))
+    return summarise(model, predictions, examples.labels, features, tolerance)
 
 
-def summarise(model: Predictor, predictions: Predictions, labels: Any) -> dict[str, Any]:
+def summarise(
+    model: Predictor,
+    predictions: Predictions,
+    labels: Any,
+    features: RowStore,
+    tolerance: Any = None,
+) -> dict[str, Any]:
+    """Return the figures of predictions. With headroom, their `features` are attacked."""
     truth = model.class_ids(labels)
     if (truth < 0).all():
         raise ValueError(
@@ -89,4 +126,20 @@ def summarise(model: Predictor, predictions: Predictions, labels: Any) -> dict[s
         metrics["certified_accuracy"] = {
             f"{radius:g}": float(np.mean(right & (predictions.radius > radius))) for radius in radii
         }
+    if predictions.headroom is not None:
+        is_proven = predictions.headroom >= 1
+        doubtful = np.flatnonzero(right & ~is_proven)
+        metrics["tolerance"] = tolerance_of(model, tolerance)
+        metrics["accuracy_within_tolerance"] = float(np.mean(right & is_proven))
+        standing = _standing(model, features, doubtful, tolerance) / len(right)
+        metrics["accuracy_under_attack"] = metrics["accuracy_within_tolerance"] + standing
     return metrics
+
+
+def _standing(model: Predictor, features: RowStore, rows: np.ndarray, tolerance: Any) -> float:
+    """Return how many of the rows an attack cannot flip, judged from a sample if they are many."""
+    if not len(rows):
+        return 0.0
+    sample = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_ROWS_ATTACKED])
+    flipped = within_tolerance_attack(model.classifier, features[sample], box_of(model, tolerance))
+    return len(rows) * float(1 - flipped.mean())

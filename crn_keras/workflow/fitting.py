@@ -9,12 +9,14 @@ import numpy as np
 
 from crn_keras import zoo
 from crn_keras.descent.recipes import RECIPES
+from crn_keras.descent.stopping import MemberStopping
 from crn_keras.models import CRN
 from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.workflow.backup import Backup
 from crn_keras.workflow.candidates import steps_a_pass
 from crn_keras.workflow.folds import Fold
 from crn_keras.workflow.progress import Progress
+from crn_keras.workflow.table_folds import TABLE_CRN
 from crn_keras.zoo import Preset
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ Curves = dict[str, list[float]]
 
 _SET_BY_RESTART = ("radius", "radius_share", "learning_rate")
 _MOST_MODELS_KEPT = 3
+# From here on XLA saves a table's fit more time than it takes to compile.
+_ROWS_WORTH_XLA = 7000
 _ROWS_SCORED_AT_ONCE = 256
 
 
@@ -33,11 +37,15 @@ class DivergedError(ValueError):
 
 
 class Trained(NamedTuple):
-    """A classifier, and its preset with whatever the model chose for itself filled in."""
+    """A classifier, and its preset with whatever the model chose for itself filled in.
+
+    `held_scores` are those of the fold's held-out rows, from weights that were not trained on them.
+    """
 
     model: keras.Model
     preset: Preset
     curves: Curves
+    held_scores: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,8 @@ class Trainer:
         callbacks = [Progress(title, self.verbose)] if title else []
         if preset.model == "crn":
             return self._descend(preset, fold, watched, callbacks)
+        if preset.model == TABLE_CRN:
+            return self._descend_in_members(preset, fold, callbacks)
         return self._solve(preset, fold, callbacks)
 
     def _descend(self, preset: Preset, fold: Fold, watched: bool, callbacks: list) -> Trained:
@@ -88,17 +98,42 @@ class Trainer:
 
         if watched and len(fold.held_labels):
             callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=record))
+        self._run(model, (preset, fit), fold, curves, [], callbacks=callbacks, **fit)
+        model.fix_head_length()
+        return Trained(model, preset, curves, scores_of(model, fold.held_x))
+
+    def _descend_in_members(self, preset: Preset, fold: Fold, callbacks: list) -> Trained:
+        model, curves = self._new_model(preset, fold), Curves()
+        fit: dict[str, Any] = dict(preset.fit)
+        held_by = np.arange(len(fold.dealt)) % model.members
+        takes_part = np.ones((len(fold.x), model.members), bool)
+        takes_part[fold.dealt, held_by] = False
+        stopping = MemberStopping(
+            fold.held_x[:], fold.held_labels, held_by, fit.pop("patience"), curves
+        )
+        callbacks += [stopping] * bool(len(held_by))
+        if len(fold.x) > _ROWS_WORTH_XLA and not self.strategy:
+            model.compile(jit_compile=True)
+        fit |= {"sample_weight": takes_part, "callbacks": callbacks}
+        self._run(model, preset, fold, curves, stopping.variables, **fit)
+        if model.jit_compile:
+            # XLA would compile predictions again for every size of batch.
+            model.compile()
+            model.optimizer.build(model.trainable_variables)
+        return Trained(model, preset, curves, stopping.held_scores)
+
+    def _run(
+        self, model: CRN, way: object, fold: Fold, curves: Curves, kept: list, **fit: Any
+    ) -> None:
         if self.backup:
-            keeper = self.backup.keeper((preset, fit), fold.x, fold.labels, curves)
-            callbacks, fit["initial_epoch"] = [*callbacks, keeper], keeper.epochs_done
+            keeper = self.backup.keeper(way, fold.x, fold.labels, curves, kept)
+            fit |= {"callbacks": [*fit["callbacks"], keeper], "initial_epoch": keeper.epochs_done}
         try:
-            model.fit(fold.x, fold.labels, callbacks=callbacks, verbose=0, **fit)
+            model.fit(fold.x, fold.labels, verbose=0, **fit)
         finally:
             # This also names the cause when the projection has refused such a kernel.
             if not all(np.isfinite(weights).all() for weights in model.get_weights()):
                 raise DivergedError("Training has diverged: a weight is not finite.")
-        model.fix_head_length()
-        return Trained(model, preset, curves)
 
     def _untrained_crn(self, preset: Preset, fold: Fold) -> CRN:
         options, power = preset.options, preset.relevance_power
@@ -132,7 +167,10 @@ class Trainer:
         options = preset.options | {name: model.plan[name] for name in model.plan if name in config}
         if options.get("width") == 0:
             options["gain"] = None
-        return Trained(model, preset._replace(options=options), {n: history[n] for n in names})
+        curves = {name: history[name] for name in names}
+        return Trained(
+            model, preset._replace(options=options), curves, scores_of(model, fold.held_x)
+        )
 
     def _new_model(self, preset: Preset, fold: Fold, **options: object) -> keras.Model:
         with self.strategy.scope() if self.strategy else contextlib.nullcontext():
@@ -141,6 +179,8 @@ class Trainer:
 
 
 def scores_of(model: keras.Model, x: RowStore) -> np.ndarray:
+    if x is None:
+        return np.zeros((0, model.num_classes))
     # A coder or a convolution makes each row far larger.
     is_light = isinstance(model, CRN) and model.hidden_units is not None
     blocks = blocks_of(x, (8 if is_light else 1) * _ROWS_SCORED_AT_ONCE * x[0].size)

@@ -24,7 +24,7 @@ MANY_ROWS = 30_000
 # A search compares many close scores, and so needs more rows to tell them apart.
 _MOST_HELD_OUT, _MOST_HELD_OUT_IN_A_SEARCH = 2000, 10_000
 _MOST_BYTES_OF_ALL_FOLDS = 2**30
-_PARTS = ("x", "labels", "held_x", "held_labels")
+_PARTS = ("x", "labels", "held_x", "held_labels", "dealt")
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Fold:
     """Features and class indices to train on, and those of any rows that are held out.
 
     Attributes:
+        dealt: For an ensemble, where the held-out rows are in `x`. Each member holds some out.
         warm_starts: The latest solutions on these rows, for the next solves to start from.
         coders: The codebooks learned on them, by their options.
         gaps: The gaps between their classes, by the power of the columns' relevance.
@@ -43,6 +44,7 @@ class Fold:
     labels: np.ndarray
     held_x: RowStore = None
     held_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    dealt: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     warm_starts: dict = field(default_factory=dict)
     coders: dict[str, keras.Layer] = field(default_factory=dict)
     gaps: dict[float, float] = field(default_factory=dict)
@@ -75,8 +77,8 @@ class Fold:
     @classmethod
     def load(cls, folder: Path, num_classes: int, seed: int, on_disk: bool) -> "Fold":
         mapped = (np.load(folder / f"{part}.npy", mmap_mode="r") for part in _PARTS)
-        x, labels, held_x, held_labels = map(as_rows if on_disk else np.asarray, mapped)
-        return cls(num_classes, seed, x, labels, held_x, held_labels)
+        parts: list = list(map(as_rows if on_disk else np.asarray, mapped))
+        return cls(num_classes, seed, *parts)
 
 
 class Folds:
@@ -100,7 +102,9 @@ class Folds:
         self.trains_once = self.rows > MANY_ROWS and not search and bool(self._masks)
         held = self._masks[0] if self.trains_once else np.zeros(self.rows, bool)
         x, labels = self._outside(held)
-        self.encoder: Encoder = data.encoder_for(x, labels=labels, **settings.of_the_encoder)
+        self.encoder: Encoder = data.encoder_for(
+            x, labels=labels, names=examples.names, **settings.of_the_encoder
+        )
         self.final = self._split(self.encoder.stored_features(examples.x), held)
 
     @functools.cached_property

@@ -15,41 +15,15 @@ from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.models import CRN, Predictor
-from crn_keras.numerics.blocks import RowStore, blocks_of, subset
-from crn_keras.numerics.svm import ConvergenceWarning, solve_svm
+from crn_keras.numerics.blocks import RowStore
+from crn_keras.tolerance import in_words
 from crn_keras.workflow import plots
 from crn_keras.workflow.choosing import Finished
 from crn_keras.workflow.evaluation import Predictions
 
 _ATTACKED_ROWS = 1000
-_BASELINE_VALUES = 2**26
 _LEAST_CERTAIN = 12
 _COLUMNS_SHOWN = 8
-
-
-def baselines(
-    features: RowStore, ids: np.ndarray, test_features: RowStore, test_ids: np.ndarray
-) -> dict[str, float]:
-    """Return the test accuracy of the commonest class, and of a linear SVM on the same features."""
-    flat, test_flat = (rows.reshape(len(rows), -1) for rows in (features, test_features))
-    spread = flat[:: 1 + len(flat) // 2000].var(axis=0).sum() or 1.0
-    rows = slice(None, None, 1 + flat.size // _BASELINE_VALUES)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        linear = solve_svm(
-            subset(flat, rows),
-            ids[rows],
-            ids.max() + 1,
-            C=5 / spread,
-            tolerance=0.05,
-            max_iterations=30,
-        )
-    weights = linear.weights.astype(np.float32)
-    scores = (block @ weights + linear.intercepts for block in blocks_of(test_flat))
-    predicted = np.concatenate([s.argmax(1) if s.shape[1] > 1 else s[:, 0] > 0 for s in scores])
-    return {
-        "majority_class": float(np.mean(test_ids == np.bincount(ids).argmax())),
-        "linear_svm": float(np.mean(test_ids == predicted)),
-    }
 
 
 def render(
@@ -62,13 +36,13 @@ def render(
     predictions: Predictions,
 ) -> str:
     """Return the page for a run, from its test rows, their features and their predictions."""
-    model, chosen, curves = finished
+    model, chosen, curves, _ = finished
     truth = model.class_ids(test.labels)
     step = "Round of training" if isinstance(model.classifier, CRN) else "Layer"
     figures = {"confusion": plots.confusion_matrix(truth, predictions.class_id, model.class_names)}
     if curves:
         figures["curves"] = plots.training_curves(curves, step)
-    if features.shape[1:] == (2,):
+    if features.shape[1:] == (2,) and not model.encoder.categories:
         figures["boundary"] = plots.decision_boundary(
             model.classifier, features[:5000], truth[:5000]
         )
@@ -107,6 +81,7 @@ def render(
         loader=jinja2.PackageLoader("crn_keras.workflow", "."), autoescape=True
     )
     templates.filters["percent"] = "{:.1%}".format
+    templates.filters["in_words"] = in_words
     templates.filters["figure"] = "{:.3g}".format
     return templates.get_template("report.html.jinja").render(
         title=title,

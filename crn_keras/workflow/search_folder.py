@@ -17,14 +17,14 @@ from crn_keras import data
 from crn_keras.plumbing.files import UNFINISHED, write_atomically
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Score
 from crn_keras.workflow.backup import digest_of
-from crn_keras.workflow.candidates import candidates, in_rounds
-from crn_keras.workflow.folds import Folds
-from crn_keras.workflow.settings import Search, Settings
+from crn_keras.workflow.candidates import in_rounds, plain_candidates
+from crn_keras.workflow.settings import Search
+from crn_keras.workflow.table_folds import Encodings
 from crn_keras.zoo import Preset
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _RECORD = "search.json"
 
 
@@ -35,16 +35,18 @@ class SearchFolder:
         default: The preset that a resumed search started from.
     """
 
-    def __init__(self, out: Path, folds: Folds, settings: Settings, search: Search) -> None:
+    def __init__(self, out: Path, encodings: Encodings, search: Search) -> None:
         self.path = out.resolve().with_name(f"{out.resolve().name}.search")
         self._former_file = self.path.with_name(f"{self.path.name}.json")
-        self._folds, self._settings = folds, settings
-        given = dataclasses.asdict(settings) | {
+        self._encodings, self._settings = encodings, encodings.settings
+        given = dataclasses.asdict(self._settings) | {
             "folds": search.folds,
             "certified_at": search.certified_at,
         }
         del given["preset"]
-        digest = digest_of(folds.final.x, folds.final.labels)
+        if given["tolerance"] is None:
+            del given["tolerance"]
+        digest = digest_of(encodings.first.final.x, encodings.first.final.labels)
         self._identity = {"data": digest, "settings": json.loads(json.dumps(given))}
         self.default: Preset | None = None
         self._former_trials: list[dict[str, Any]] = []
@@ -81,7 +83,11 @@ class SearchFolder:
             )
         identity = stored["identity"]
         differing = [key for key, value in self._identity.items() if identity[key] != value]
-        if version == 1 and "data" in differing and identity["data"] in self._format_1_digests():
+        if (
+            version < FORMAT_VERSION
+            and "data" in differing
+            and identity["data"] in self._former_digests()
+        ):
             differing.remove("data")
         if differing:
             raise ValueError(
@@ -90,9 +96,10 @@ class SearchFolder:
             )
         return stored
 
-    def _format_1_digests(self) -> Iterator[str]:
-        """It knew features that were centred in float32, and read LIBSVM files as float32."""
-        x, labels = self._folds.examples.x, self._folds.final.labels
+    def _former_digests(self) -> Iterator[str]:
+        """They knew plain features. Format 1 centred them, and read LIBSVM files, in float32."""
+        x, labels = self._encodings.examples.x, self._encodings.plain.final.labels
+        yield digest_of(self._encodings.plain.final.x, labels)
         is_wide_array = isinstance(x, np.ndarray) and x.dtype == np.float64
         for narrow in (False, True)[: 1 + is_wide_array]:
             x = x.astype(np.float32) if narrow else x
@@ -102,12 +109,12 @@ class SearchFolder:
 
     def _as_preset(self, former: dict[str, Any]) -> Preset:
         """The former formats stored flat options, with a CRN's radius in place of its share."""
-        preset, options = candidates(self._settings, self._folds)[0], dict(former)
+        preset, options = plain_candidates(self._settings, self._encodings.plain)[0], dict(former)
         if preset.model != "crn":
             return preset._replace(options=options)
         power, steps, batch_size = map(options.pop, ("emphasis", "steps", "batch_size"))
         if not self._settings.radius:
-            gap = self._folds.final.radius_at(1.0, power)
+            gap = self._encodings.plain.final.radius_at(1.0, power)
             options["radius_share"] = round(options.pop("radius") / gap, 2)
         epochs = self._settings.epochs
         fit = {"epochs": epochs, "steps_per_epoch": steps // epochs} if epochs else in_rounds(steps)

@@ -20,12 +20,13 @@ from crn_keras.numerics.blocks import is_on_disk
 from crn_keras.tuning import spaces
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Values
 from crn_keras.tuning.workers import run_workers
-from crn_keras.workflow.candidates import in_rounds
+from crn_keras.workflow.candidates import TABLE_RADIUS, in_rounds
 from crn_keras.workflow.choosing import best_of, cross_validate
 from crn_keras.workflow.fitting import Trainer
-from crn_keras.workflow.folds import Fold, Folds
+from crn_keras.workflow.folds import Fold
 from crn_keras.workflow.search_folder import SearchFolder
-from crn_keras.workflow.settings import Search, Settings
+from crn_keras.workflow.settings import Search
+from crn_keras.workflow.table_folds import TABLE_CRN, Encodings
 from crn_keras.zoo import Preset
 
 _TRIALS = 20
@@ -39,12 +40,14 @@ class Space(NamedTuple):
         fixed: The names of the settings that the user gave.
         has_columns: Whether the features can be weighted by their relevance.
         radius: That at which a CRN's certified accuracy is measured.
+        members: The size of a `TableCRN` in a trial, whose members are its folds, if it is given.
     """
 
     default: Preset
     fixed: list[str]
     has_columns: bool
     radius: float | None
+    members: int | None
 
     @property
     def _steps(self) -> int:
@@ -53,6 +56,8 @@ class Space(NamedTuple):
     def build(self, hp: keras_tuner.HyperParameters) -> Preset:
         """Declare the hyperparameters, and return the preset at their values."""
         preset = self.default
+        if preset.model == TABLE_CRN:
+            return preset._replace(options=preset.options | spaces.table_options(hp, self.fixed))
         if preset.model != "crn":
             hp.Choice("width", sorted({*spaces.STACK_WIDTHS, preset.options["width"]}))
             options = spaces.r2svm_options(hp, [*self.fixed, "depth"])
@@ -72,7 +77,7 @@ class Space(NamedTuple):
         """Return the hyperparameters, with the values that give the default preset."""
         self.build(hp := keras_tuner.HyperParameters())
         known = dict(self.default.options)
-        if self.default.model == "crn":
+        if "hidden_units" in known:
             first, *later = known["hidden_units"]
             known.update(depth=1 + len(later), first_units=first, later_units=(later or [first])[0])
             known.update(emphasis=self.default.relevance_power, steps=self._steps)
@@ -86,7 +91,9 @@ class Space(NamedTuple):
 
     def score(self, folds: Sequence[Fold], trainer: Trainer, values: Values) -> dict[str, float]:
         start, preset = time.monotonic(), self.preset_at(values)
-        if preset.model == "crn":
+        if preset.model == TABLE_CRN and self.members:
+            preset = preset._replace(options=preset.options | {"members": self.members})
+        if preset.model in ("crn", TABLE_CRN):
             found = cross_validate(preset, folds, trainer, is_trial=True)
             certified = found.right & (found.radii > self.radius)
             metrics = {"accuracy": found.right.mean(), "certified_accuracy": certified.mean()}
@@ -106,26 +113,33 @@ class Space(NamedTuple):
 
 def search_around(
     presets: Sequence[Preset],
-    folds: Folds,
+    encodings: Encodings,
     trainer: Trainer,
-    settings: Settings,
     search: Search,
     out: Path,
 ) -> tuple[list[Preset], dict[str, Any]]:
     """Search around the best of `presets`. Return the winner, and a record of the trials."""
     deadline = time.monotonic() + 60 * (search.minutes or math.inf)
-    if not folds.validation:
-        raise ValueError(f"{folds.rows} rows are too few to hold any out for a search.")
-    folder = SearchFolder(out, folds, settings, search)
+    settings = encodings.settings
+    if not encodings.first.validation:
+        raise ValueError(f"{encodings.first.rows} rows are too few to hold any out for a search.")
+    folder = SearchFolder(out, encodings, search)
     is_settled = len(presets) == 1 and settings.model == "crn"
     default = folder.default or (
-        presets[0] if is_settled else best_of(presets, folds.validation, trainer).preset
+        presets[0] if is_settled else best_of(presets, encodings, trainer).preset
     )
-    radius = search.certified_at or settings.radius
-    if not radius and settings.model == "crn":
-        radius = folds.final.radius_at(default.options["radius_share"], default.relevance_power)
+    folds, radius = encodings.of(default), search.certified_at or settings.radius
     fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
-    space = Space(default, fixed, folds.final.has_columns, radius)
+    if default.model == TABLE_CRN:
+        if search.certified_at and settings.radius is None:
+            default = default._replace(options=default.options | {"radius": radius})
+        # Accuracy alone would always choose the least.
+        fixed += [] if search.certified_at and settings.radius != 0 else ["robustness"]
+        radius = radius or TABLE_RADIUS
+    elif not radius and settings.model == "crn":
+        share, power = default.options.get("radius_share", 0.0), default.relevance_power
+        radius = default.options.get("radius") or folds.final.radius_at(share, power)
+    space = Space(default, fixed, folds.final.has_columns, radius, search.folds)
 
     objective = "certified_accuracy" if search.certified_at else "accuracy"
     oracle = NeighbourOracle(objective, space.at_default(), deadline, settings.seed)

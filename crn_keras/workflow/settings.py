@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from crn_keras.plumbing import arguments
+from crn_keras.tolerance import checked_tolerance
 from crn_keras.zoo.presets import preset_named
 
 # Each model, with the settings that apply to it alone.
 MODELS = {
-    "crn": ("radius", "epochs", "hidden_units"),
+    "crn": ("radius", "tolerance", "epochs", "hidden_units"),
     "r2svm": ("C", "depth", "codes"),
     "linear-svm": ("C", "codes"),
     "dcn": ("C", "depth", "codes"),
@@ -23,7 +24,9 @@ class Settings:
         model: `"crn"`, `"r2svm"`, `"linear-svm"` or `"dcn"`. The default is a CRN.
         preset: A recipe of `crn_keras.zoo`. It names the model; other settings overrule it.
         seed: Fixes the held-out rows, the initial weights and the order of rows.
-        radius: The certified radius that a CRN is trained for, in the run's unit.
+        radius: The certified radius that a CRN is trained for, in the run's unit. With 0 it is
+            trained for accuracy alone.
+        tolerance: That which a CRN is trained for and reports on; see `crn_keras.headroom`.
         epochs: Passes of a CRN over the data.
         hidden_units: The widths of a CRN's hidden layers.
         C: Weight of the summed loss.
@@ -38,6 +41,7 @@ class Settings:
     preset: str | None = None
     seed: int = 0
     radius: float | None = None
+    tolerance: Any = None
     epochs: int | None = None
     hidden_units: tuple[int, ...] | None = None
     C: float | None = None
@@ -58,7 +62,9 @@ class Settings:
         for name in sorted({name for names in MODELS.values() for name in names}):
             value = getattr(self, name)
             arguments.unused(name, value, name not in own, f"the model {self.model}")
-            if value is not None:
+            if name == "tolerance" and value is not None:
+                object.__setattr__(self, name, checked_tolerance(value))
+            elif value is not None and (name, value) != ("radius", 0):
                 check = arguments.positive if name in ("radius", "C") else arguments.integer
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)

@@ -17,11 +17,13 @@ from crn_keras.numerics.blocks import blocks_of
 from crn_keras.plumbing import arguments
 from crn_keras.workflow import evaluation, report, run_folder
 from crn_keras.workflow.backup import Backup
+from crn_keras.workflow.baselines import baselines
 from crn_keras.workflow.candidates import candidates
 from crn_keras.workflow.choosing import finish
 from crn_keras.workflow.fitting import Trainer
 from crn_keras.workflow.folds import Folds, hold_out
 from crn_keras.workflow.settings import Search, Settings
+from crn_keras.workflow.table_folds import Encodings, TableFolds
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -68,30 +70,32 @@ def train(
     with contextlib.nullcontext() if placement.worker else run_folder.claimed(out, overwrite):
         splits = source if isinstance(source, Splits) else data.load(source, label)
         training, test = _training_and_test(splits, settings.seed)
-        folds = Folds(training, settings, search)
+        encodings = Encodings(training, settings, search)
+        presets, trials, folds = candidates(encodings), None, encodings.first
         _describe(splits, folds, test)
         # Before training, so that a bad test row does not cost the wait.
         test_x = folds.encoder.stored_features(test.x)
 
         backup = Backup(run_folder.resume_folder(out), settings, placement)
         trainer = Trainer(verbose, backup, strategy)
-        presets, trials = candidates(settings, folds), None
         if search:
             # Imported here, since keras-tuner takes a second to load.
             from crn_keras.workflow.searching import search_around
 
-            presets, trials = search_around(presets, folds, trainer, settings, search, out)
-        finished = finish(presets, folds, trainer)
+            presets, trials = search_around(presets, encodings, trainer, search, out)
+        finished = finish(presets, encodings, trainer)
         if placement.worker:
             return {}
 
-        model, rows = finished.model, folds.final
+        model = finished.model
+        if model.encoder is not folds.encoder:
+            test_x = model.encoder.stored_features(test.x)
         predictions = evaluation.joined(
             evaluation.predict_features(model, blocks_of(test_x, 2**22))
         )
-        metrics = evaluation.summarise(model, predictions, test.labels)
-        test_ids = model.class_ids(test.labels)
-        metrics["baselines"] = report.baselines(rows.x, rows.labels, test_x, test_ids)
+        metrics = evaluation.summarise(model, predictions, test.labels, test_x)
+        test_rows = test_x, model.class_ids(test.labels)
+        metrics["baselines"] = baselines(finished.trained_on, *test_rows, model.encoder.categories)
         logger.info("Writing the model, its export and the report")
         with run_folder.new_run(out, overwrite, lambda base: to_serving(model, base)) as folder:
             model.save(folder / run_folder.MODEL)
@@ -104,7 +108,7 @@ def train(
                 search=trials,
                 layout=dataclasses.asdict(splits.layout),
                 class_names=folds.class_names,
-                columns=folds.encoder.notes,
+                columns=model.encoder.notes,
             )
             page = report.render(out.name, finished, trials, metrics, test, test_x, predictions)
             (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
@@ -133,9 +137,8 @@ def fit_predictor(
     examples: Examples, settings: Settings | None = None, *, verbose: bool = False
 ) -> Predictor:
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
-    settings = settings or Settings()
-    folds = Folds(examples, settings, None)
-    return finish(candidates(settings, folds), folds, Trainer(verbose)).model
+    encodings = Encodings(examples, settings or Settings(), None)
+    return finish(candidates(encodings), encodings, Trainer(verbose)).model
 
 
 def _training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
@@ -146,7 +149,7 @@ def _training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
     return training, test
 
 
-def _describe(splits: Splits, folds: Folds, test: Examples) -> None:
+def _describe(splits: Splits, folds: Folds | TableFolds, test: Examples) -> None:
     names = folds.class_names
     shown = ", ".join(names[:_MOST_CLASSES_SHOWN]) + ", ..." * (len(names) > _MOST_CLASSES_SHOWN)
     counts = folds.rows, len(test), len(names)
