@@ -16,7 +16,7 @@ from sklearn.utils.validation import (
 )
 
 from crn_keras import workflow
-from crn_keras.certification import Certificate, certify
+from crn_keras.certification import Certificate, certify, headroom
 from crn_keras.data import Examples
 
 # Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
@@ -50,7 +50,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             self._takes_table = False
         check_classification_targets(y)
         self.classes_ = np.unique(y)
-        self.model_ = workflow.fit_predictor(Examples(X, y.astype(str).astype(object)), settings)
+        names = tuple(getattr(self, "feature_names_in_", ()))
+        examples = Examples(X, y.astype(str).astype(object), names)
+        self.model_ = workflow.fit_predictor(examples, settings)
         self._columns = self.model_.class_ids(self.classes_.astype(str))
         return self
 
@@ -98,7 +100,9 @@ class CRNClassifier(_Classifier):
     """A Contractive Rectifier Network. What is left at None is chosen from the training data.
 
     Args:
-        radius: The certified radius to train for, in the unit that `certify` reports.
+        radius: The certified radius to train for, in the unit that `certify` reports. With 0 it is
+            trained for accuracy alone.
+        tolerance: How far the columns may be off; see `crn_keras.headroom`. It is trained for that.
         hidden_units: The widths of the hidden layers.
         epochs: Passes over the data.
         random_state: Fixes the result.
@@ -108,6 +112,7 @@ class CRNClassifier(_Classifier):
     ```python
     classifier = CRNClassifier().fit(X, y)
     labels, radii, unit = classifier.certify(X)
+    headroom = classifier.headroom(X, {"age": 2, "income": "5%", "plan": "any"})
     ```
     """
 
@@ -117,11 +122,13 @@ class CRNClassifier(_Classifier):
         self,
         *,
         radius: float | None = None,
+        tolerance: Any = None,
         hidden_units: tuple[int, ...] | None = None,
         epochs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.radius = radius
+        self.tolerance = tolerance
         self.hidden_units = hidden_units
         self.epochs = epochs
         self.random_state = random_state
@@ -132,6 +139,11 @@ class CRNClassifier(_Classifier):
         certificate = certify(self.model_, X)
         labels = self.classes_[np.argsort(self._columns)][certificate.label]
         return _CertificateOfLabels(labels, certificate.radius, certificate.unit)
+
+    def headroom(self, X: Any, tolerance: Any = None) -> np.ndarray:
+        """Return how many tolerances, by default its own, each label is proven to withstand."""
+        X = self._checked(X)
+        return headroom(self.model_, X, tolerance)
 
 
 class R2SVMClassifier(_Classifier):

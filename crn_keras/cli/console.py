@@ -9,6 +9,8 @@ import os
 import sys
 from typing import Any
 
+from crn_keras.tolerance import in_words
+
 
 def is_chief() -> bool:
     """Whether this process is alone, or the first of the cluster in `TF_CONFIG`."""
@@ -77,3 +79,7 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print(f"Certified accuracy, by L2 radius in {metrics['radius_unit']}:")
         for radius, share in metrics["certified_accuracy"].items():
             print(f"  {radius:>9}: {share:.2%}")
+    if "tolerance" in metrics:
+        print(f"With every column off by up to its tolerance ({in_words(metrics['tolerance'])}):")
+        print(f"  Accuracy within tolerance, proven: {metrics['accuracy_within_tolerance']:.2%}")
+        print(f"  Not flipped by an attack, so likely: {metrics['accuracy_under_attack']:.2%}")

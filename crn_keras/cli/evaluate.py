@@ -15,7 +15,8 @@ def run(options: argparse.Namespace) -> None:
     for note in splits.notes:
         logging.getLogger(__name__).info(note)
     start_tensorflow()
-    metrics = workflow.evaluate(workflow.open_run(options.run).model, splits.test or splits.train)
+    model = workflow.open_run(options.run).model
+    metrics = workflow.evaluate(model, splits.test or splits.train, options.tolerance)
     if options.json:
         print(json.dumps(metrics, indent=2))
     else:

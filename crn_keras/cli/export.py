@@ -15,4 +15,4 @@ def run(options: argparse.Namespace) -> None:
     from crn_keras.export import to_serving
 
     model = run_folder.load_model(path) if is_file else run_folder.open_run(path).model
-    print(to_serving(model, options.folder))
+    print(to_serving(model, options.folder, tolerance=options.tolerance))

@@ -2,8 +2,10 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from crn_keras import __version__
+from crn_keras.tolerance import EVERY_NUMBER
 from crn_keras.workflow.settings import MODELS
 
 _DATA = (
@@ -33,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "measure a run on labelled data")
     evaluate.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     _add_data(evaluate, labelled=True)
+    _add_tolerance(evaluate, "report on it, and not on the run's own")
     evaluate.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     predict = command(
@@ -40,10 +43,12 @@ def make_parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     _add_data(predict, labelled=False)
+    _add_tolerance(predict, "write the headroom for it, and not for the run's own")
 
     export = command("export", "add a version to a model folder for the server")
     export.add_argument("run", type=Path, metavar="RUN", help=f"{_RUN}, or a .keras file")
     export.add_argument("folder", type=Path, metavar="DIR")
+    _add_tolerance(export, "serve the headroom for it, and not for the run's own")
 
     serve = command("serve", "try an export behind a preview of the server's interface")
     serve.add_argument("folder", type=Path, metavar="RUN_OR_DIR", help=f"{_RUN}, or an export")
@@ -89,6 +94,25 @@ def _add_data(parser: argparse.ArgumentParser, *, labelled: bool) -> None:
     parser.add_argument("--encoding", default="utf-8", help="of a text table (default: utf-8)")
 
 
+def _add_tolerance(parser: argparse._ActionsContainer, use: str) -> None:
+    parser.add_argument(
+        "--tolerance",
+        action=_AddTolerance,
+        metavar="COLUMN=T",
+        help=f"how far a column may be off, as in age=2, income=5%% or plan=any; without COLUMN=, "
+        f"every numeric one ({use})",
+    )
+
+
+class _AddTolerance(argparse.Action):
+    def __call__(self, parser: Any, options: Any, text: Any, flag: str | None = None) -> None:
+        column, _, amount = text.rpartition("=")
+        given, column = options.tolerance or {}, column.strip() or EVERY_NUMBER
+        if column in given:
+            parser.error(f"Column '{column}' has two tolerances.")
+        options.tolerance = given | {column: amount}
+
+
 def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search", "The same command resumes a search.").add_argument
     add("--trials", type=int, metavar="N", help="the number of trials in all (default: 20)")
@@ -114,7 +138,13 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add = group.add_argument
     add("--model", choices=MODELS, help="default: crn")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
-    add("--radius", type=float, metavar="R", help="crn: the certified radius to train for")
+    add(
+        "--radius",
+        type=float,
+        metavar="R",
+        help="crn: the certified radius to train for; 0 for accuracy alone",
+    )
+    _add_tolerance(group, "crn: train for it, and report on it")
     add("--epochs", type=int, metavar="N", help="crn: passes over the data")
     add("--hidden-units", type=_widths, metavar="N,N", help="crn: the widths of the hidden layers")
     add("--C", type=float, help="others: the weight of the summed loss")

@@ -41,18 +41,21 @@ def run(options: argparse.Namespace) -> None:
             yield from model.feature_batches(piece)
 
     done = 0
-    for batch in predict_features(model, features()):
+    for batch in predict_features(model, features(), options.tolerance):
         rows = len(batch.class_id)
+        columns = {
+            "label": names.take(batch.class_id % len(names)),
+            "probability": _numbers(batch.probability),
+            "radius": "" if batch.radius is None else _rounded_down(batch.radius),
+            "file": None if files is None else files[done : done + rows],
+            "headroom": None if batch.headroom is None else _rounded_down(batch.headroom),
+        }
+        columns = {name: cells for name, cells in columns.items() if cells is not None}
         if not done:
-            sys.stdout.buffer.write(
-                b"label,probability,radius" + (b"\n" if files is None else b",file\n")
-            )
+            sys.stdout.buffer.write(",".join(columns).encode() + b"\n")
             if batch.radius is not None:
                 logging.getLogger(__name__).info("Radii are in %s.", model.radius_unit)
-        # Rounded down, so that a printed radius is still a true one.
-        radius = "" if batch.radius is None else _numbers(batch.radius * (1 - 2e-7))
-        columns = [names.take(batch.class_id % len(names)), _numbers(batch.probability), radius]
-        _write_rows(columns if files is None else [*columns, files[done : done + rows]])
+        _write_rows(list(columns.values()))
         done += rows
     sys.stdout.flush()
 
@@ -69,6 +72,11 @@ def _texts(values: Iterable[str]) -> pa.Array:
 
 def _numbers(values: np.ndarray) -> pa.Array:
     return pa.array(values.astype(np.float32)).cast(pa.string())
+
+
+def _rounded_down(proven: np.ndarray) -> pa.Array:
+    """So a printed proof is still true. A whole number, such as headroom 1, prints exactly."""
+    return _numbers(np.where((proven % 1 == 0) & (proven < 2**20), proven, proven * (1 - 2e-7)))
 
 
 def _write_rows(columns: list[Any]) -> None:
