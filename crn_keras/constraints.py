@@ -32,7 +32,7 @@ class Contraction(keras.constraints.Constraint):
         ICCV 2015, equation 23.
     """
 
-    pause: "Pause | None" = None
+    pause: Pause | None = None
     rank = 2
 
     def __call__(self, kernel: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def contractive_kernels(model: keras.Layer) -> list[keras.Variable]:
     return [weight for weight in model.weights if isinstance(weight.constraint, Contraction)]
 
 
-def pauses_of(model: keras.Model) -> list["Pause"]:
+def pauses_of(model: keras.Model) -> list[Pause]:
     """Return one for each `ContractiveDense` in the model, at any depth, built or not."""
     return list(dict.fromkeys(part for part in model.metrics if isinstance(part, Pause)))
 

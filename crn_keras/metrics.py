@@ -100,7 +100,7 @@ class OnProbabilities(keras.Metric):
         return {"metric": keras.saving.serialize_keras_object(self.metric)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "OnProbabilities":
+    def from_config(cls, config: dict[str, Any]) -> OnProbabilities:
         return cls(keras.saving.deserialize_keras_object(config["metric"]))
 
 

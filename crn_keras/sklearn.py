@@ -35,7 +35,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     _model: str
 
-    def fit(self, X: Any, y: Any) -> "_Classifier":
+    def fit(self, X: Any, y: Any) -> _Classifier:
         """Learn the preprocessing, the classifier and its calibration."""
         options = self.get_params()
         seed = int(check_random_state(options.pop("random_state")).randint(2**31 - 2))

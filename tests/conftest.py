@@ -1,7 +1,6 @@
 import gc
 import os
 from pathlib import Path
-from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Test processes run side by side, and the problems are too small to gain from threads, or
@@ -22,14 +21,11 @@ if keras.backend.backend() != "tensorflow":
     collect_ignore += ["numerics", "test_docs.py", "test_package.py", "test_sklearn.py"]
     collect_ignore += ["models/test_saving.py"]
 
-# JAX's older code generator compiles twice as fast. XLA reads its flags once, and aborts on one
-# that it does not have, as later versions and TensorFlow's copy may not.
-if keras.backend.backend() == "jax":
-    import jax
+# `jit_compile` still traces, but compiles no C++, which takes minutes for each model.
+if keras.backend.backend() == "torch":
+    import torch
 
-    if jax.__version__.startswith("0.10."):
-        with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
-            jax.numpy.arange(2).sum()
+    torch.compiler.set_stance(force_backend="aot_eager")
 
 # These train many tiny models, whose graphs take longer to optimise than to run.
 UNOPTIMISED = {"models", "reproduce", "tuning", "test_docs.py", "test_sklearn.py"}

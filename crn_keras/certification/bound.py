@@ -103,7 +103,7 @@ class Bound:
         at_zero: float = 0.0,
         roundings: float = _FEW_ROUNDINGS,
         constants: float = 0.0,
-    ) -> "Bound":
+    ) -> Bound:
         """Return the bound behind a map `f`.
 
         Args:
@@ -122,7 +122,7 @@ class Bound:
         error += (1 + roundings) * precision.underflow * underflow
         return self._mapped(slope, at_zero, error)._within(precision, magnitude, slope)
 
-    def multiplied(self, product: Product, slope: float | None = None) -> "Bound":
+    def multiplied(self, product: Product, slope: float | None = None) -> Bound:
         """Return the bound behind a matrix product, or a convolution whose norm is `slope`."""
         precision, terms = product.precision or self.precision, product.terms
         windows = math.sqrt(product.overlap) * self.size
@@ -138,7 +138,7 @@ class Bound:
         magnitude = product.spectral * self.size + _flat(product.bias) + error
         return result._within(precision, magnitude, product.spectral)
 
-    def minus(self, values: np.ndarray) -> "Bound":
+    def minus(self, values: np.ndarray) -> Bound:
         """Return the bound behind the subtraction of one constant from each value of a row.
 
         Where they are the centre, data far from the origin keep a small allowance from here on.
@@ -148,7 +148,7 @@ class Bound:
             offset = np.linalg.norm(self.centre - np.ravel(values))
         return replace(self, offset=float(offset)).through(1.0, roundings=1)
 
-    def cast(self, dtype: str) -> "Bound":
+    def cast(self, dtype: str) -> Bound:
         """Return the bound behind a conversion to a float type."""
         if dtype == self.dtype and dtype not in HALF_TYPES:
             return self
@@ -156,15 +156,15 @@ class Bound:
             raise UnknownBoundError(f"a conversion to {dtype}")
         return replace(replace(self, dtype=dtype).through(1.0, roundings=1), centre=self.centre)
 
-    def truncated(self, dtype: str) -> "Bound":
+    def truncated(self, dtype: str) -> Bound:
         """Return the bound behind a conversion to an integer type whose range holds the values."""
         return replace(self, dtype=dtype, error=self.error + _flat(math.sqrt(self.count)))
 
-    def _mapped(self, slope: float, at_zero: float, error: np.ndarray | float = 0.0) -> "Bound":
+    def _mapped(self, slope: float, at_zero: float, error: np.ndarray | float = 0.0) -> Bound:
         gains, offset = slope * self.gains, float(slope * self.offset + at_zero)
         return Bound(self.shape, self.dtype, gains, offset, slope * self.error + error, self.reach)
 
-    def _within(self, precision: Precision, magnitude: np.ndarray, factor: float) -> "Bound":
+    def _within(self, precision: Precision, magnitude: np.ndarray, factor: float) -> Bound:
         """Shorten the reach, so that neither the values in a step nor its `factor` overflow."""
         slope, floor = np.maximum(magnitude, self.size)
         room = precision.largest / _HEADROOM - floor

@@ -50,7 +50,7 @@ class Pairs(NamedTuple):
     apart: np.ndarray
 
     @classmethod
-    def of(cls, curve: Curve) -> "Pairs":
+    def of(cls, curve: Curve) -> Pairs:
         edges = _edges_of(curve.knots)
         points = np.column_stack([np.interp(edges, curve.knots, path) for path in curve.points.T])
         moves = scipy.spatial.distance.cdist(points, points, "sqeuclidean")

@@ -31,7 +31,7 @@ class Head(NamedTuple):
     is_squashed: bool
 
     @classmethod
-    def of(cls, graph: Graph) -> "Head":
+    def of(cls, graph: Graph) -> Head:
         """Find the head, and read its weights as they are now."""
         if len(graph.output.shape) != 2:
             raise UnknownBoundError(

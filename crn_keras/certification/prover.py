@@ -40,7 +40,7 @@ class Prover:
         shapes: Sequence[Shape] | None = None,
         input_error: InputError = EXACT_INPUTS,
         box: Box | None = None,
-    ) -> "Prover":
+    ) -> Prover:
         """Derive a prover from the model's weights as they are now, for rows of these shapes."""
         graph = Graph(model, shapes)
         if step := leading_curves(graph):

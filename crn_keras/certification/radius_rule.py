@@ -59,7 +59,7 @@ class RadiusRule:
         model: keras.Model,
         shapes: Sequence[Shape] | None = None,
         input_error: InputError = EXACT_INPUTS,
-    ) -> "RadiusRule":
+    ) -> RadiusRule:
         """Derive the rule from the model's weights as they are now, for rows of these shapes."""
         return cls.of_graph(model, Graph(model, shapes), input_error)
 
@@ -70,7 +70,7 @@ class RadiusRule:
         graph: Graph,
         input_error: InputError,
         start: tuple[Step, Bound] | None = None,
-    ) -> "RadiusRule":
+    ) -> RadiusRule:
         """Like `of`. With the `start` of `bound_of`, radii are about that step's output."""
         head = Head.of(graph)
         refuse_regression(model, graph.output.shape[1], head.is_squashed)

@@ -34,7 +34,7 @@ class Numeric(NamedTuple):
     median: float
     flag_missing: bool
 
-    def relearned(self, values: np.ndarray) -> "Numeric":
+    def relearned(self, values: np.ndarray) -> Numeric:
         """Return the column with the moments of these values. Without a spread its unit stays."""
         present = values[~np.isnan(values)] if np.isfinite(values).any() else np.zeros(1)
         mean, median = float(present.mean()), float(np.median(present))
@@ -48,7 +48,7 @@ class Categorical(NamedTuple):
     name: str
     values: list[str]
 
-    def relearned(self, text: pd.Series) -> "Categorical":
+    def relearned(self, text: pd.Series) -> Categorical:
         """Return the column with only those values known that these cells make known."""
         known = set(_known_values(_value_counts(text.str.lower()), MOST_ONE_HOT))
         return self._replace(values=[v if v in known else _NEVER_MET for v in self.values])

@@ -24,7 +24,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.x)
 
-    def take(self, rows: np.ndarray) -> "Examples":
+    def take(self, rows: np.ndarray) -> Examples:
         """Return the rows at these ascending positions. Streamed ones are not read."""
         if hasattr(self.x, "iloc"):
             x = self.x.iloc[rows]

@@ -29,7 +29,7 @@ class FeatureCache:
             "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)"
         )
 
-    def __enter__(self) -> "FeatureCache":
+    def __enter__(self) -> FeatureCache:
         return self
 
     def __exit__(self, *exception: Any) -> None:

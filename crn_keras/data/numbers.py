@@ -89,7 +89,7 @@ def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     """Return the cells as floats if they are numbers already or plainly spelled; otherwise None."""
     try:
         return _floats(cells)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 

@@ -145,7 +145,7 @@ def _read_arff(path: Path, encoding: str) -> pd.DataFrame:
     with delimited.open_text(path, encoding, newline=None) as file:
         try:
             records, header = arff.loadarff(file)
-        except (StopIteration, IndexError):
+        except StopIteration, IndexError:
             raise ValueError(
                 "it is not a whole ARFF file: a row or the header ends early"
             ) from None

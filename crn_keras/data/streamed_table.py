@@ -26,7 +26,7 @@ class StreamedTable:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def subset(self, rows: np.ndarray) -> "StreamedTable":
+    def subset(self, rows: np.ndarray) -> StreamedTable:
         return StreamedTable(self._read, self._rows[rows], self._width)
 
     def chunks(self) -> Iterator[pd.DataFrame]:

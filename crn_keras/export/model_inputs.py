@@ -40,7 +40,7 @@ class ModelInputs(Encoder):
         return [values[name] for name in self.names]
 
     def call(self, inputs: list[Tensor]) -> list[Tensor]:
-        return list(map(_in_range, inputs, self.declared))
+        return list(map(_in_range, inputs, self.declared, strict=True))
 
     def feature_error(self, reading_roundoffs: float = 1.0) -> InputError:
         # The cast to float32 that follows the reading of a number is counted, with room to spare.

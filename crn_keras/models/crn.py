@@ -377,7 +377,7 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         return {**super().get_config(), **config}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "CRN":
+    def from_config(cls, config: dict[str, Any]) -> CRN:
         return cls(**{**config, "body": keras.saving.deserialize_keras_object(config.get("body"))})
 
     def get_build_config(self) -> dict[str, Any] | None:

@@ -118,7 +118,7 @@ class Predictor(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Predictor":
+    def from_config(cls, config: dict[str, Any]) -> Predictor:
         parts = {
             key: keras.saving.deserialize_keras_object(config[key])
             for key in ("encoder", "classifier")

@@ -198,7 +198,7 @@ class TableCRN(CRN):
         return {**keras.Layer.get_config(self), **config}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "TableCRN":
+    def from_config(cls, config: dict[str, Any]) -> TableCRN:
         return cls(**{**config, "tolerance": json.loads(config["tolerance"])})
 
 

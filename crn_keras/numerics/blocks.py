@@ -67,12 +67,12 @@ class DiskRows:
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
         self[rows][...] = values
 
-    def subset(self, rows: Any) -> "DiskRows":
+    def subset(self, rows: Any) -> DiskRows:
         if self._chosen is None and isinstance(rows, slice):
             return DiskRows(self._mapped[rows], None, self.shape[1:])
         return DiskRows(self._mapped, self._positions(rows), self.shape[1:])
 
-    def reshape(self, rows: int, *row_shape: int) -> "DiskRows":
+    def reshape(self, rows: int, *row_shape: int) -> DiskRows:
         row_shape = np.empty(self.shape[1:], bool).reshape(row_shape).shape
         return DiskRows(self._mapped, self._chosen, row_shape)
 

@@ -36,7 +36,7 @@ class Split(NamedTuple):
     examples: Examples
     recordings: np.ndarray | None = None
 
-    def first(self, count: int | None) -> "Split":
+    def first(self, count: int | None) -> Split:
         """Return the first rows, or the frames of the first recordings."""
         if count is None or count >= self.size:
             return self

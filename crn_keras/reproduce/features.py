@@ -45,7 +45,7 @@ class FeatureStore:
         self.class_names = class_names_of(train.examples.labels)
         self.labels = [positions_of(split.labels, self.class_names) for split in self.splits]
         contents = (_comparable(split.x) for split in self.splits)
-        self.digest = " ".join(map(digest_of, contents, self.labels))
+        self.digest = " ".join(map(digest_of, contents, self.labels, strict=True))
         self._last: tuple[Any, Any] = (None, None)
 
     def features(self, backbone: str | None, coder: dict[str, Any] | None) -> Features:

@@ -31,7 +31,9 @@ class Table:
             published = "" if row.published is None else str(row.published)
             lines.append([row.label, published, *ours, str(len(runs))])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        table = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+        table = (
+            "| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in lines
+        )
         spread = "Mean and standard deviation over the runs."
         return "\n".join([self.experiment.title, *self.remarks, spread, "", *table])
 

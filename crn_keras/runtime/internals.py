@@ -6,7 +6,7 @@ pinned by the tests of clusters, of searches and of exports.
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import keras
 from keras.src.backend.common import global_state
@@ -17,10 +17,8 @@ if TYPE_CHECKING:
     import grpc
     import keras_tuner
 
-_Kind = TypeVar("_Kind")
 
-
-def running(kind: type[_Kind]) -> list[_Kind]:
+def running[Kind](kind: type[Kind]) -> list[Kind]:
     """Return the models or optimizers in whose name scopes this code runs, outermost first.
 
     Keras tells a constraint nothing of the optimizer whose averages it must keep contractive, and
@@ -89,12 +87,12 @@ class SavesWholeTrials:
     def save(self: Any) -> None:
         write_atomically(Path(self._get_oracle_fname()), json.dumps(self.get_state()))
 
-    def _save_trial(self: Any, trial: "keras_tuner.engine.trial.Trial") -> None:
+    def _save_trial(self: Any, trial: keras_tuner.engine.trial.Trial) -> None:
         folder = Path(self._get_trial_dir(trial.trial_id))
         write_atomically(folder / "trial.json", json.dumps(trial.get_state()))
 
 
-def serve_oracle(oracle: "keras_tuner.Oracle", server: "grpc.Server") -> None:
+def serve_oracle(oracle: keras_tuner.Oracle, server: grpc.Server) -> None:
     """Answer keras-tuner's workers. Its own chief would wait for ever for one that died."""
     from keras_tuner.src import protos
     from keras_tuner.src.distribute.oracle_chief import OracleServicer

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray
 
-    def subset(self, rows: Any) -> "Rows":
+    def subset(self, rows: Any) -> Rows:
         return Rows(*(subset(part, rows) for part in self))
 
 

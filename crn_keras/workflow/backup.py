@@ -43,7 +43,7 @@ class Backup:
 
     def keeper(
         self, way: object, x: RowStore, labels: np.ndarray, curves: dict, others: list
-    ) -> "EpochKeeper":
+    ) -> EpochKeeper:
         """Return the callback for one way to train on these rows. It keeps `others` too."""
         identity = (__version__, self.identity, way, digest_of(x, labels))
         name = hashlib.sha256(repr(identity).encode()).hexdigest()

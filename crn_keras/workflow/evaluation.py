@@ -39,7 +39,7 @@ class Predictions(_Columns):
     @classmethod
     def of(
         cls, class_id: np.ndarray, probability: np.ndarray, radius: Any = None, headroom: Any = None
-    ) -> "Predictions":
+    ) -> Predictions:
         predictions = cls(class_id, probability, radius)
         predictions.headroom = headroom
         return predictions

@@ -61,7 +61,7 @@ class Trainer:
 
     verbose: bool = False
     backup: Backup | None = None
-    strategy: "tf.distribute.Strategy | None" = None
+    strategy: tf.distribute.Strategy | None = None
     compiled: dict[str, CRN] = field(default_factory=dict)
 
     def fit(self, preset: Preset, fold: Fold, *, watched: bool, title: str = "") -> Trained:

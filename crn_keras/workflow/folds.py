@@ -75,7 +75,7 @@ class Fold:
             save_rows(folder / f"{part}.npy", getattr(self, part))
 
     @classmethod
-    def load(cls, folder: Path, num_classes: int, seed: int, on_disk: bool) -> "Fold":
+    def load(cls, folder: Path, num_classes: int, seed: int, on_disk: bool) -> Fold:
         mapped = (np.load(folder / f"{part}.npy", mmap_mode="r") for part in _PARTS)
         parts: list = list(map(as_rows if on_disk else np.asarray, mapped))
         return cls(num_classes, seed, *parts)

@@ -42,7 +42,7 @@ def train(
     search: Search | None = None,
     overwrite: bool = False,
     verbose: bool = False,
-    strategy: "tf.distribute.Strategy | None" = None,
+    strategy: tf.distribute.Strategy | None = None,
 ) -> dict[str, Any]:
     """Train, evaluate and export a model, and write the run folder `out` whole or not at all.
 

@@ -18,7 +18,7 @@ _CLASSES = {
 }
 
 
-def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -> "keras.Model":
+def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -> keras.Model:
     """Return a preset's untrained classifier. `row_shape` and `options` overrule its own."""
     options = {"num_classes": preset.num_classes, **preset.options, **options}
     seed = options.get("seed")
@@ -31,12 +31,12 @@ def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -
     return getattr(crn_keras.models, _CLASSES[preset.model])(**options)
 
 
-def make_coder(coder: dict[str, Any], seed: int | None) -> "keras.Layer":
+def make_coder(coder: dict[str, Any], seed: int | None) -> keras.Layer:
     options = dict(coder)
     return getattr(crn_keras.layers, options.pop("kind"))(seed=seed, **options)
 
 
-def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> "keras.Model":
+def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> keras.Model:
     """Return a preset's classifier. Train it with `model.fit(x, y, **PRESETS[name].fit)`.
 
     If the preset names a backbone, the classifier takes that backbone's features.
@@ -69,7 +69,7 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> "ker
     return model
 
 
-def load_trained(name: str) -> "keras.Model":
+def load_trained(name: str) -> keras.Model:
     """Return a trained model as a run holds it: a `Predictor` for pixels from 0 to 255."""
     from crn_keras.data.encoders import ArrayEncoder
 

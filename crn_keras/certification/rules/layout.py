@@ -42,7 +42,7 @@ def _upsampling(layer: layers.UpSampling2D, x: Bound) -> Bound:
     if layer.interpolation == "nearest":
         return _repetition(layer, x)
     sides = x.shape[:2] if layer.data_format == "channels_last" else x.shape[1:]
-    norms = map(_interpolation_norm, sides, layer.size, [layer.interpolation] * 2)
+    norms = map(_interpolation_norm, sides, layer.size, [layer.interpolation] * 2, strict=True)
     return x.through(math.prod(norms), roundings=_ROUNDINGS_A_PIXEL * (sum(sides) + 4))
 
 

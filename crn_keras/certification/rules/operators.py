@@ -84,5 +84,7 @@ def _pad(operation: Any, x: Bound, constant_values: Any = None) -> Bound:
         return x.through(1.0, at_zero=fill, roundings=1)
     if operation.mode not in ("reflect", "symmetric", "edge", "wrap"):
         raise UnknownBoundError(f"the mode {operation.mode}")
-    sources = map(np.pad, map(np.arange, x.shape), widths[1:], [operation.mode] * len(x.shape))
+    sources = map(
+        np.pad, map(np.arange, x.shape), widths[1:], [operation.mode] * len(x.shape), strict=True
+    )
     return x.through(math.sqrt(math.prod(np.bincount(s).max() for s in sources)), roundings=0)

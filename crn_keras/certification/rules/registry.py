@@ -1,20 +1,18 @@
 """The table of rules."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
 
 from crn_keras.certification.bound import Bound
 
-Rule = TypeVar("Rule", bound=Callable[..., Bound])
-
 # Looked up by exact type: a subclass may compute anything.
 RULES: dict[type, Callable[..., Bound]] = {}
 
 
-def register_bound(*kinds: type) -> Callable[[Rule], Rule]:
+def register_bound[Rule: Callable[..., Bound]](*kinds: type) -> Callable[[Rule], Rule]:
     """Return a decorator that makes a function the rule for these classes of layer.
 
     The rule takes the layer and then the arguments of its `call`, with a `Bound` in place of each

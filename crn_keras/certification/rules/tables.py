@@ -47,13 +47,12 @@ class Geometry(NamedTuple):
     rounding: float
 
     @classmethod
-    def of(cls, layer: ColumnCurves) -> "Geometry":
+    def of(cls, layer: ColumnCurves) -> Geometry:
         scales = np.repeat(as_float64(layer.scale), layer.units, axis=1)
         curves, vectors, magnitudes = [], [], []
         weights = (layer.knots, layer.mean_ramps, layer.rises) if layer.numbers else ()
-        for knots, means, rises, scale in zip(
-            *map(as_float64, weights), scales if weights else (), strict=False
-        ):
+        by_column = zip(*map(as_float64, weights), scales[: layer.numbers], strict=True)
+        for knots, means, rises, scale in by_column:
             widths, rises = np.diff(knots), rises.T * scale
             if not (((widths == 0) | (widths > NARROWEST)).all() and abs(knots).max() < FARTHEST):
                 raise UnknownBoundError("knots that do not ascend within float32's range")
@@ -64,7 +63,7 @@ class Geometry(NamedTuple):
         if layer.categories:
             trusted = as_float64(layer.vectors) * as_float64(layer.trust)
             parts = np.split(trusted, np.cumsum(layer.categories)[:-1])
-            vectors = list(map(np.multiply, parts, scales[layer.numbers :]))
+            vectors = list(map(np.multiply, parts, scales[layer.numbers :], strict=True))
             magnitudes += map(_longest, vectors)
         size = math.hypot(*(_longest(curve.points) for curve in curves), *map(_longest, vectors))
         rounding = FLOAT32.after(layer.most_knots + _ROUNDINGS_A_RAMP) * math.hypot(*magnitudes)

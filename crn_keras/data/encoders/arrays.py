@@ -64,10 +64,10 @@ class ArrayEncoder(Encoder):
             FEATURES: (self.shift + self.divisor * uniform).astype(self.fields()[FEATURES].dtype)
         }
 
-    def relearned(self, x: RowStore, labels: np.ndarray, seed: int) -> "ArrayEncoder":
+    def relearned(self, x: RowStore, labels: np.ndarray, seed: int) -> ArrayEncoder:
         return _standardiser(as_rows(x)) if self.divisor.ndim else self
 
-    def replaced(self, **options: Any) -> "ArrayEncoder":
+    def replaced(self, **options: Any) -> ArrayEncoder:
         return ArrayEncoder.from_config(self.get_config() | options)
 
     def column_scales(self) -> dict[str, float]:
@@ -80,7 +80,9 @@ class ArrayEncoder(Encoder):
     def box(self, tolerance: Any) -> Box:
         zeros, units = self.zeros().tolist(), np.broadcast_to(self.divisor, self.shape).ravel()
         places = range(len(zeros))
-        columns = map(Column, self.names or map(str, places), places, units.tolist(), zeros)
+        columns = map(
+            Column, self.names or map(str, places), places, units.tolist(), zeros, strict=True
+        )
         return box_for(tolerance, list(columns), len(zeros))
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ class Encoder(keras.layers.Layer):
         """Return plausible values for `fields`. They are never taken from the user's data."""
         raise NotImplementedError
 
-    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> "Encoder":
+    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> Encoder:
         """Return an encoder that reads inputs in the same way, and has learned only from these."""
         return self
 

@@ -93,7 +93,7 @@ class ImageEncoder(Encoder):
             images[row] = file.getvalue()
         return {FEATURES: images}
 
-    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> "ImageEncoder":
+    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> ImageEncoder:
         if self.backbone not in small_cnn.SHIFTS:
             return self
         pixels = ImageEncoder(self.shape, white=self.white).stored_features(x)
@@ -201,7 +201,7 @@ class ImageEncoder(Encoder):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "ImageEncoder":
+    def from_config(cls, config: dict[str, Any]) -> ImageEncoder:
         if config["backbone"] in backbones.BACKBONES:
             backbones.import_keras_hub()
         # Format 1 did not store the scale. Only a backbone can have been trained on arrays, and
@@ -232,7 +232,7 @@ def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
                 )
                 sizes.add((header.height, header.width))
                 grey = grey and PIL.Image.getmodebase(header.mode) == "L"
-        except (OSError, PIL.Image.DecompressionBombError):
+        except OSError, PIL.Image.DecompressionBombError:
             raise ValueError(f"Cannot decode {_describe(image)}.") from None
     size = sizes.pop()
     if sizes or max(size) > _LARGEST_SIDE:

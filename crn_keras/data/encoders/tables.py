@@ -103,13 +103,13 @@ class TableEncoder(Encoder):
             if kind
         }
 
-    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> "TableEncoder":
+    def relearned(self, x: Any, labels: np.ndarray, seed: int) -> TableEncoder:
         """The kinds of the columns stay, and so does the place of each feature."""
         cells = self.prepare(x.sample() if isinstance(x, StreamedTable) else x)
-        numeric = map(Numeric.relearned, self.numeric, cells["numbers"].T)
+        numeric = map(Numeric.relearned, self.numeric, cells["numbers"].T, strict=True)
         texts = (pd.Series(column).str.decode("utf-8") for column in cells["categories"].T)
         return TableEncoder(
-            list(numeric), list(map(Categorical.relearned, self.categorical, texts))
+            list(numeric), list(map(Categorical.relearned, self.categorical, texts, strict=True))
         )
 
     def movable_features(self) -> np.ndarray:

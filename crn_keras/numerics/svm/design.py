@@ -70,7 +70,7 @@ class Design:
         self.factor: np.ndarray | None = None
 
     @classmethod
-    def of(cls, x: RowStore) -> "Design":
+    def of(cls, x: RowStore) -> Design:
         if x.ndim != 2 or not x.size:
             raise ValueError(f"Expected a matrix of rows by features. Received: shape={x.shape}")
         return cls(blocks_of(x), x.shape, on_disk=is_on_disk(x))

@@ -94,7 +94,7 @@ class Products:
                 gram += device.get(device.gram(device.put(scaled)))
         return self.total(gram)
 
-    def on_margin(self, curvature: np.ndarray) -> tuple["Products", np.ndarray]:
+    def on_margin(self, curvature: np.ndarray) -> tuple[Products, np.ndarray]:
         """Leave out the rows with no curvature, where that saves time."""
         rows = np.flatnonzero(curvature.any(axis=0))
         if len(rows) >= 0.5 * len(self.x) or not self._on_host:
