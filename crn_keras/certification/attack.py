@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification import forward
-from crn_keras.certification.boxes import movable_features
+from crn_keras.certification.columns import movable_features
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, compiled, full_float32, gradient_of_sum
 from crn_keras.runtime.internals import logits_behind

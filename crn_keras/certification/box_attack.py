@@ -7,10 +7,10 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification import forward
-from crn_keras.certification.boxes import box_of
+from crn_keras.certification.columns import needed_box
+from crn_keras.numerics.boxes import Box
 from crn_keras.runtime.backend import Tensor, compiled, full_float32, gradient_of_sum
 from crn_keras.runtime.internals import logits_behind
-from crn_keras.tolerance import Box
 
 # The lengths of the steps of one search, in tolerances.
 _STRIDES = (2.0, 1.0, 0.5, 0.5, 0.25, 0.25)
@@ -34,8 +34,7 @@ def within_tolerance_attack(
         tolerance: As for `headroom`.
         starts: How many searches there are for each row.
     """
-    if (box := box_of(model, tolerance)) is None:
-        raise ValueError("The model was trained without a tolerance. Pass `tolerance`.")
+    box = needed_box(model, tolerance)
     flipped, search = [np.zeros(0, bool)], None
     with full_float32():
         for (rows,) in forward.input_batches(model, x):

@@ -14,9 +14,9 @@ import scipy.spatial
 
 from crn_keras.certification.rules.tables import Curve, Geometry
 from crn_keras.numerics.blocks import row_blocks
+from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.knots import FARTHEST
 from crn_keras.runtime.backend import Tensor
-from crn_keras.tolerance import Box
 
 MOST_HEADROOM = 1e6
 _CELLS_A_SEGMENT = 4
@@ -31,8 +31,8 @@ _STEPS = 2.0 ** (np.arange(-21, 28) / 3)
 BAND_FLOORS = np.array([1.0, 0.0, *_STEPS], np.float32)
 BAND_TOPS = np.array([1.0, *_STEPS, MOST_HEADROOM], np.float32)
 
-_RADIUS_CAPS = (1 / 32, 1 / 8, 1 / 2, MOST_HEADROOM)
-_PRICES_A_CAP = 16
+_RADIUS_CAPS = (*2.0 ** np.arange(-5, 2), MOST_HEADROOM)
+_PRICES_A_CAP = 8
 
 
 class Pairs(NamedTuple):
@@ -142,13 +142,17 @@ class Cells:
 
 
 def _levels(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
-    """Return caps and prices. Any are sound; these span the slopes that the curves have."""
-    slopes = np.concatenate([[1e-10], *(curve.slopes for curve in curves)]) * _STRETCH**2
+    """Return caps and prices. Any are sound; these lie around the slopes that matter."""
+    steepest = _STRETCH**2 * max([1e-10, *(curve.slopes.max(initial=0.0) for curve in curves)])
+    longest = max([1e-10, *(np.linalg.norm(np.ptp(curve.points, axis=0)) for curve in curves)])
     spans = [np.ptp(curve.knots) for curve in curves if len(curve.knots) > 1]
-    unit = 2.0 ** np.round(np.log2(min(spans, default=4.0) / 4))
-    prices = np.geomspace(np.quantile(slopes, 0.5), slopes.max(), _PRICES_A_CAP) ** 2
-    caps = np.repeat(_RADIUS_CAPS, _PRICES_A_CAP) * unit
-    return caps.astype(np.float32), np.tile(prices, len(_RADIUS_CAPS)).astype(np.float32)
+    caps = np.array(_RADIUS_CAPS) * 2.0 ** np.round(np.log2(min(spans, default=4.0) / 4))
+    # That of a curve which makes its whole way within the cap.
+    slopes = np.r_[longest / caps[:-1], steepest]
+    lows, highs = np.minimum(slopes, steepest) / 8, np.minimum(4 * slopes, steepest)
+    lows[-1] = min(lows[-2], steepest / 1000)
+    prices = np.geomspace(lows, highs, _PRICES_A_CAP, axis=1).ravel() ** 2
+    return caps.repeat(_PRICES_A_CAP).astype(np.float32), prices.astype(np.float32)
 
 
 def _jumps(vectors: list[np.ndarray], free: list[int]) -> Iterator[np.ndarray]:

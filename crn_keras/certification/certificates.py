@@ -8,14 +8,14 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification import forward
-from crn_keras.certification.boxes import box_of, categories_of
+from crn_keras.certification.columns import categories_of, needed_box
 from crn_keras.certification.fold import EXACT_INPUTS
 from crn_keras.certification.head import Head, lipschitz_bound
 from crn_keras.certification.prover import Prover
 from crn_keras.feeding.labels import one_hot_labels, positions_of
 from crn_keras.graph import Graph, declared_inputs
 from crn_keras.losses import functional_margins
-from crn_keras.tolerance import Box
+from crn_keras.numerics.boxes import Box
 
 INPUT_UNIT = "units of the model's input"
 
@@ -135,8 +135,7 @@ def headroom(model: keras.Model, x: Any, tolerance: Any = None) -> np.ndarray:
     is_safe = headroom(model, table, {"age": 2, "income": "5%", "plan": "any"}) >= 1
     ```
     """
-    if (box := box_of(model, tolerance)) is None:
-        raise ValueError("The model was trained without a tolerance. Pass `tolerance`.")
+    box = needed_box(model, tolerance)
     parts = certified_batches(model, forward.input_batches(model, x), box)
     return np.concatenate([np.zeros(0), *(part.headroom for part in parts)])
 

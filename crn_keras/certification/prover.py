@@ -9,15 +9,15 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification.bound import Bound
-from crn_keras.certification.boxes import leading_curves
 from crn_keras.certification.cells import BAND_FLOORS, BAND_TOPS, MOST_HEADROOM, Cells
+from crn_keras.certification.columns import leading_curves
 from crn_keras.certification.fold import EXACT_INPUTS, InputError, unknown
 from crn_keras.certification.radius_rule import RadiusRule
 from crn_keras.certification.rules.tables import Geometry
 from crn_keras.graph import Graph, Shape, Step, UnknownBoundError
+from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.precision import FLOAT32
 from crn_keras.runtime.backend import Tensor
-from crn_keras.tolerance import Box
 
 # Squares stay in float32's range between these.
 _LEAST_SQUARE, _LARGEST_MARGIN = 1e-30, 1e15

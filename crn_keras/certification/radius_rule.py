@@ -125,7 +125,7 @@ class RadiusRule:
                 for part in (self.allowance, self.setback)
             )
             reciprocals = np.minimum(1 / (self.slopes * _FLOAT32_MARGIN), 1e30).astype(np.float32)
-        reach = min(self.reach, FLOAT32.largest) / 2
+        reach = float(min(self.reach, FLOAT32.largest) / 2)
         cautious = replace(self, allowance=allowance, setback=setback, reach=reach)
         radii = cautious._radii(ops, scores, distance, reciprocals)
         return ops.where(radii > 0, radii, 0.0)

@@ -1,5 +1,6 @@
 """When several training steps can run in one call."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -45,3 +46,9 @@ def _watches_batches(callback: Any) -> bool:
 
 def _is_stock(hook: Callable) -> bool:
     return hook.__module__.startswith("keras_tuner.")
+
+
+def steps_a_pass(rows: int, batch_size: int) -> int:
+    """Return the steps of about one pass; of a long one, as many as fill whole calls."""
+    steps = math.ceil(rows / batch_size)
+    return GROUPED_STEPS * round(steps / GROUPED_STEPS) if steps > 10 * GROUPED_STEPS else steps

@@ -4,17 +4,16 @@ from typing import Any
 
 import keras
 import numpy as np
-import scipy.special
 from keras import ops
 
 from crn_keras.numerics.blocks import row_blocks
-from crn_keras.numerics.calibration import fit_sharpness
+from crn_keras.numerics.calibration import calibrated_log_loss
 from crn_keras.runtime.internals import moving_averages
 
 _LEAST_GAIN = 1e-3
 # The mean of the members goes on gaining for a while after each alone has stopped.
-_TOLERATED_LOSS = 1e-2
-_VALUES_AT_ONCE = 2**14
+_TOLERATED_LOSS = 2e-2
+_VALUES_AT_ONCE = 2**15
 
 
 class MemberStopping(keras.callbacks.Callback):
@@ -72,8 +71,7 @@ class MemberStopping(keras.callbacks.Callback):
         right = scores.argmax(axis=1) == self.labels
         self.curves.setdefault("accuracy", []).append(training_accuracy)
         self.curves.setdefault("val_accuracy", []).append(float(right.mean()))
-        logits = scipy.special.log_softmax(scores * fit_sharpness(scores, self.labels), axis=1)
-        loss, lowest = -logits[np.arange(len(logits)), self.labels].mean(), self._lowest.numpy()
+        loss, lowest = calibrated_log_loss(scores, self.labels), self._lowest.numpy()
         if loss <= lowest * (1 + _TOLERATED_LOSS) or not self.patience:
             for kept, value in zip([self._scores, *self._weights], [scores, *weights], strict=True):
                 kept.assign(value)
@@ -83,12 +81,11 @@ class MemberStopping(keras.callbacks.Callback):
 
     def _held_out_scores(self, weights: list[np.ndarray]) -> np.ndarray:
         model, parts = self.model, []
-        others = [variable.numpy() for variable in model.non_trainable_variables]
-        for rows in row_blocks(len(self.x), self.x.shape[1], _VALUES_AT_ONCE):
-            batch = ops.convert_to_tensor(self.x[rows])
-            outputs, _ = model.stateless_call(weights, others, batch, training=True)
-            scores = ops.convert_to_numpy(outputs["members"])
-            parts.append(scores[self.held_by[rows], np.arange(scores.shape[1])])
+        with keras.StatelessScope(list(zip(model.trainable_variables, weights, strict=True))):
+            model.curves.rescale()
+            for rows in row_blocks(len(self.x), self.x.shape[1], _VALUES_AT_ONCE):
+                scores = ops.convert_to_numpy(model.member_scores(ops.array(self.x[rows])))
+                parts.append(scores[self.held_by[rows], np.arange(scores.shape[1])])
         return np.concatenate(parts)
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -6,12 +6,12 @@ from keras import ops
 
 from crn_keras.layers.column_curves import ColumnCurves, Reading, Tables
 from crn_keras.layers.svm_head import squared_gaps
+from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.orthogonality import flipped
 from crn_keras.runtime.backend import Tensor
-from crn_keras.tolerance import Box
 
 # Beyond about this loss a row pulls less and less. Those that cannot be proven then cost little.
-_SATURATION = 0.3
+_SATURATION = 1.0
 
 
 class Moves(NamedTuple):

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from crn_keras.certification import forward
-from crn_keras.certification.boxes import tolerance_of
+from crn_keras.certification.columns import tolerance_of
 from crn_keras.certification.regression import refuse_regression
 from crn_keras.data.encoders.base import FEATURES
 from crn_keras.export.extras import write_extras

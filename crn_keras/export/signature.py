@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from crn_keras.certification import forward
-from crn_keras.certification.boxes import box_of, tolerance_of
 from crn_keras.certification.certificates import unit_of
+from crn_keras.certification.columns import box_of, tolerance_of
 from crn_keras.certification.prover import Prover
 from crn_keras.export.model_inputs import ModelInputs
 from crn_keras.export.plain_convolutions import with_plain_convolutions

@@ -12,15 +12,15 @@ from crn_keras.descent.table_muon import TableMuon
 from crn_keras.descent.worst_case import Moves, worst_case_loss
 from crn_keras.feeding.labels import one_hot_labels
 from crn_keras.feeding.training_data import TrainingData
-from crn_keras.layers import ColumnCurves
+from crn_keras.layers.column_curves import ColumnCurves, Reading, Tables
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.models.bodies import table_body
 from crn_keras.models.crn import CRN
+from crn_keras.numerics.boxes import box_for, numbered_columns, tolerance_or_box
 from crn_keras.numerics.knots import tame_values
 from crn_keras.numerics.orthogonality import flipped
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, replicas_in_sync, serializable
-from crn_keras.tolerance import box_for, checked_tolerance, numbered_columns
 
 _FIRST_HEAD_SIZE = 0.6
 # Wild values blow up a column's standard deviation, and with it what a radius means there. So
@@ -76,7 +76,7 @@ class TableCRN(CRN):
         knots: int = 33,
         radius: float | None = None,
         tolerance: Any = None,
-        robustness: float = 0.1,
+        robustness: float = 0.3,
         learning_rate: float = 2e-3,
         seed: int | None = None,
         **kwargs: Any,
@@ -88,7 +88,7 @@ class TableCRN(CRN):
         self.radius = None if radius is None else arguments.positive("radius", radius)
         self.robustness = arguments.positive("robustness", robustness)
         # Kept from Keras's tracking, which would rebuild every tuple.
-        self.__dict__.update(tolerance=tolerance and checked_tolerance(tolerance), box=None)
+        self.__dict__.update(tolerance=tolerance and tolerance_or_box(tolerance), box=None)
 
     def _new_optimizer(self) -> keras.optimizers.Optimizer:
         return TableMuon(self.learning_rate, members=self.members)
@@ -135,19 +135,24 @@ class TableCRN(CRN):
             return super().call(inputs)
         # Piece by piece, since the moves share most of the curves' work.
         reading, tables = self.curves.read(inputs), self.curves.tables(training)
+        members = self._scores_by_member(reading, tables)
+        moves, squares = Moves(self.curves, reading, tables), []
+        if self.radius and self.curves.numbers:
+            squares.append(moves.by_radius(self.radius * self.spans))
+        if self.box:
+            squares.append(moves.in_box(self.box))
+        return {"scores": ops.mean(members, axis=0), "members": members, "squared_moves": squares}
+
+    def member_scores(self, inputs: Tensor) -> Tensor:
+        """Return each member's own scores, as `(members, batch, num_classes)`."""
+        return self._scores_by_member(self.curves.read(inputs), self.curves.tables())
+
+    def _scores_by_member(self, reading: Reading, tables: Tables) -> Tensor:
         features = self.curves.outputs(reading, tables)
         for layer in self.body.layers[1:]:
             features = layer(features)
         scores = ops.matmul(flipped(self._heads()), ops.transpose(features, (1, 2, 0)))
-        members = ops.transpose(scores, (0, 2, 1)) + one_column_a_class(self.head.bias)
-        moves = Moves(self.curves, reading, tables)
-        squares = (
-            [moves.by_radius(self.radius * self.spans)]
-            if self.radius and self.curves.numbers
-            else []
-        )
-        squares += [moves.in_box(self.box)] if self.box else []
-        return {"scores": ops.mean(members, axis=0), "members": members, "squared_moves": squares}
+        return flipped(scores) + one_column_a_class(self.head.bias)
 
     def _heads(self) -> Tensor:
         kernel = self.members * one_column_a_class(self.head.kernel)

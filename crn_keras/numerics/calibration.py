@@ -27,6 +27,12 @@ def fit_sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(best.x) / scale)
 
 
+def calibrated_log_loss(scores: np.ndarray, labels: np.ndarray) -> float:
+    """Return the cross-entropy at the best sharpness."""
+    logs = scipy.special.log_softmax(scores * fit_sharpness(scores, labels), axis=1)
+    return float(-logs[np.arange(len(labels)), labels].mean())
+
+
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
     """Return the mean gap between confidence and accuracy over equally wide bins of confidence."""
     which = np.minimum(confidence * bins, bins - 1).astype(int)

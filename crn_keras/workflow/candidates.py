@@ -1,21 +1,19 @@
 """The presets that a run chooses between: the user's, or ours for data of this size."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from crn_keras.descent.grouping import GROUPED_STEPS
+from crn_keras.descent.grouping import GROUPED_STEPS, steps_a_pass
 from crn_keras.workflow.folds import MANY_ROWS, Folds
 from crn_keras.workflow.settings import Settings
-from crn_keras.workflow.table_folds import TABLE_CRN, Encodings, TableFolds
+from crn_keras.workflow.table_candidates import may_suit_plain_networks, table_network
+from crn_keras.workflow.table_folds import TABLE_CRN, Encodings
 from crn_keras.zoo import PRESETS, Preset
 
 _FEW_ROWS = 5_000
 _MANY_FEATURES = 256
 _MOST_CURVES = 1024
-TABLE_RADIUS = 0.1
-_DEFAULT_ROBUSTNESS, _AIMED_ROBUSTNESS = 0.1, 0.5
 # A fit of so many steps is cut into this many, for the curves and the backup.
 _ROUNDS = 10
 
@@ -26,10 +24,17 @@ def candidates(encodings: Encodings) -> list[Preset]:
     if settings.tolerance:
         # Now, so that an unknown column does not cost the wait.
         encodings.first.encoder.box(settings.tolerance)
-    presets = [_table_network(table, settings)] if table and _suits_curves(table) else []
-    if table is None or not presets or _may_suit_plain_networks(table, settings):
-        presets += plain_candidates(settings, encodings.plain)
-    return presets
+    if table and table.final.x.shape[1] <= _MOST_CURVES:
+        return [table_network(table, settings)]
+    return plain_candidates(settings, encodings.plain)
+
+
+def rivals_of(preset: Preset, error: float, encodings: Encodings) -> list[Preset]:
+    """Return the further presets that a candidate's held-out error calls for."""
+    table = encodings.table if preset.model == TABLE_CRN else None
+    if table and may_suit_plain_networks(table, error):
+        return plain_candidates(encodings.settings, encodings.plain)
+    return []
 
 
 def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
@@ -42,39 +47,6 @@ def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
         presets = [Preset(settings.model, settings.model, len(folds.class_names), {"C": None})]
     presets = [_overruled(preset, settings, folds) for preset in presets]
     return [preset for place, preset in enumerate(presets) if preset not in presets[:place]]
-
-
-def _suits_curves(table: TableFolds) -> bool:
-    return table.final.x.shape[1] <= _MOST_CURVES
-
-
-def _may_suit_plain_networks(table: TableFolds, settings: Settings) -> bool:
-    return False
-
-
-def _table_network(table: TableFolds, settings: Settings) -> Preset:
-    rows = table.rows
-    options: dict[str, Any] = {"categories": list(table.encoder.categories)}
-    options |= {
-        "hidden_units": (32, 32),
-        "members": 10,
-        "learning_rate": 2e-3,
-        "curve_units": 3,
-        "knots": 33,
-    }
-    batch_size = 256 if rows > 2000 else 128 if rows > 500 else 64 if rows > 100 else 16
-    steps = int(np.clip(GROUPED_STEPS * (rows // batch_size // GROUPED_STEPS + 1), 32, 96))
-    fit = {"batch_size": batch_size, "epochs": 40, "steps_per_epoch": steps, "patience": 5}
-    if settings.radius != 0:
-        is_aimed = bool(settings.radius or settings.tolerance)
-        options["robustness"] = _AIMED_ROBUSTNESS if is_aimed else _DEFAULT_ROBUSTNESS
-        options["radius"] = settings.radius if is_aimed else TABLE_RADIUS
-        options["tolerance"] = settings.tolerance and table.encoder.box(settings.tolerance)
-    if settings.epochs:
-        steps = steps_a_pass(rows, batch_size)
-        fit |= {"epochs": settings.epochs, "steps_per_epoch": steps, "patience": 0}
-    options |= settings.given("hidden_units")
-    return Preset("A TableCRN", TABLE_CRN, len(table.class_names), options, fit)
 
 
 def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
@@ -144,9 +116,3 @@ def in_rounds(steps: int) -> dict[str, int]:
     """Return the arguments of `fit` for at least this many steps, which fill whole calls."""
     calls = math.ceil(steps / (_ROUNDS * GROUPED_STEPS))
     return {"epochs": _ROUNDS, "steps_per_epoch": calls * GROUPED_STEPS}
-
-
-def steps_a_pass(rows: int, batch_size: int) -> int:
-    """Return the steps of about one pass; of a long one, as many as fill whole calls."""
-    steps = math.ceil(rows / batch_size)
-    return GROUPED_STEPS * round(steps / GROUPED_STEPS) if steps > 10 * GROUPED_STEPS else steps

@@ -10,8 +10,9 @@ import numpy as np
 from crn_keras.certification import certify
 from crn_keras.distribution.strategies import plain_copy
 from crn_keras.models import CRN, Predictor
-from crn_keras.numerics.calibration import fit_sharpness
+from crn_keras.numerics.calibration import calibrated_log_loss, fit_sharpness
 from crn_keras.numerics.validation import smoothed_accuracy
+from crn_keras.workflow.candidates import rivals_of
 from crn_keras.workflow.fitting import Curves, Trainer
 from crn_keras.workflow.folds import Fold
 from crn_keras.workflow.table_folds import Encodings
@@ -74,26 +75,39 @@ def cross_validate(
     return Validation(preset, model, np.concatenate(scores), labels, np.concatenate(radii), means)
 
 
-def best_of(presets: Sequence[Preset], encodings: Encodings, trainer: Trainer) -> Validation:
-    """Cross-validate the presets in turn, for as long as another could be told to be better."""
+def best_of(
+    presets: Sequence[Preset], encodings: Encodings, trainer: Trainer, *, is_open: bool = True
+) -> Validation:
+    """Cross-validate the presets in turn, for as long as another could be told to be better.
+
+    While the choice `is_open`, a result can call for rivals that are not in the list.
+    """
     logger.info("Validating on held-out rows")
-    best, to_beat = None, -np.inf
-    for number, preset in enumerate(presets, start=1):
+    waiting, best, to_beat, lowest_loss = list(presets), None, -np.inf, np.inf
+    for number, preset in enumerate(waiting, start=1):
         found = cross_validate(preset, encodings.of(preset).validation, trainer)
         rows, errors = len(found.labels), np.count_nonzero(~found.right)
-        share = f"{found.right.mean():.1%} of held-out rows right"
-        logger.info("Candidate %d of %d: %s", number, len(presets), share)
+        logger.info(
+            "Candidate %d: %.1f%% of held-out rows right", number, 100 - 100 * errors / rows
+        )
         score = smoothed_accuracy(found.scores, found.labels, np.ones(rows))
-        if score > to_beat:
-            best, to_beat = found, score + _LEAD_NEEDED * np.sqrt(errors) / rows
+        if (
+            score > to_beat
+            and (loss := calibrated_log_loss(found.scores, found.labels)) < lowest_loss
+        ):
+            best, to_beat, lowest_loss = found, score + _LEAD_NEEDED * np.sqrt(errors) / rows, loss
         if errors < _FEW_ERRORS:
             break
+        waiting += rivals_of(preset, errors / rows, encodings) if is_open else []
     return best or found
 
 
-def finish(presets: Sequence[Preset], encodings: Encodings, trainer: Trainer) -> Finished:
+def finish(
+    presets: Sequence[Preset], encodings: Encodings, trainer: Trainer, *, is_open: bool = True
+) -> Finished:
     """Return the best preset's model for raw inputs, calibrated by its held-out scores."""
-    best = best_of(presets, encodings, trainer) if encodings.of(presets[0]).validation else None
+    can_validate = encodings.of(presets[0]).validation
+    best = best_of(presets, encodings, trainer, is_open=is_open) if can_validate else None
     preset = best.preset if best else presets[0]
     folds = encodings.of(preset)
     if best and folds.trains_once:

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.special
 
 from crn_keras.certification import forward, within_tolerance_attack
-from crn_keras.certification.boxes import box_of, tolerance_of
 from crn_keras.certification.certificates import prover_for
+from crn_keras.certification.columns import box_of, tolerance_of
 from crn_keras.data import Examples
 from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 
 from crn_keras import zoo
+from crn_keras.descent.grouping import steps_a_pass
 from crn_keras.descent.recipes import RECIPES
 from crn_keras.descent.stopping import MemberStopping
 from crn_keras.models import CRN
 from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.workflow.backup import Backup
-from crn_keras.workflow.candidates import steps_a_pass
 from crn_keras.workflow.folds import Fold
 from crn_keras.workflow.progress import Progress
 from crn_keras.workflow.table_folds import TABLE_CRN
@@ -28,7 +28,7 @@ Curves = dict[str, list[float]]
 _SET_BY_RESTART = ("radius", "radius_share", "learning_rate")
 _MOST_MODELS_KEPT = 3
 # From here on XLA saves a table's fit more time than it takes to compile.
-_ROWS_WORTH_XLA = 7000
+_ROWS_WORTH_XLA = 60_000
 _ROWS_SCORED_AT_ONCE = 256
 
 

@@ -20,12 +20,13 @@ from crn_keras.numerics.blocks import is_on_disk
 from crn_keras.tuning import spaces
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Values
 from crn_keras.tuning.workers import run_workers
-from crn_keras.workflow.candidates import TABLE_RADIUS, in_rounds
+from crn_keras.workflow.candidates import in_rounds
 from crn_keras.workflow.choosing import best_of, cross_validate
 from crn_keras.workflow.fitting import Trainer
 from crn_keras.workflow.folds import Fold
 from crn_keras.workflow.search_folder import SearchFolder
 from crn_keras.workflow.settings import Search
+from crn_keras.workflow.table_candidates import TABLE_RADIUS
 from crn_keras.workflow.table_folds import TABLE_CRN, Encodings
 from crn_keras.zoo import Preset
 
@@ -124,7 +125,7 @@ def search_around(
     if not encodings.first.validation:
         raise ValueError(f"{encodings.first.rows} rows are too few to hold any out for a search.")
     folder = SearchFolder(out, encodings, search)
-    is_settled = len(presets) == 1 and settings.model == "crn"
+    is_settled = len(presets) == 1 and presets[0].model == "crn"
     default = folder.default or (
         presets[0] if is_settled else best_of(presets, encodings, trainer).preset
     )

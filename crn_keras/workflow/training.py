@@ -83,7 +83,7 @@ def train(
             from crn_keras.workflow.searching import search_around
 
             presets, trials = search_around(presets, encodings, trainer, search, out)
-        finished = finish(presets, encodings, trainer)
+        finished = finish(presets, encodings, trainer, is_open=not search)
         if placement.worker:
             return {}
 

@@ -11,8 +11,8 @@ from crn_keras.certification.certificates import INPUT_UNIT
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.feeding.sources import is_same_layout
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, column_moments, is_constant
+from crn_keras.numerics.boxes import Box, Column, box_for
 from crn_keras.runtime.backend import Tensor, serializable
-from crn_keras.tolerance import Box, Column, box_for
 
 # Values this many times their spread from 0 would keep few digits of it in float32.
 _FAR_FROM_ZERO = 2**8

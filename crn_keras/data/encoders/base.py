@@ -11,9 +11,9 @@ from crn_keras.certification.fold import InputError
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.feeding.sources import is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
+from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.precision import FLOAT32
 from crn_keras.runtime.backend import Tensor, float64_allowed
-from crn_keras.tolerance import Box
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"

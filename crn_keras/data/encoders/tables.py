@@ -12,9 +12,9 @@ from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.encoders.lookup import category_codes
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.numerics.boxes import Box, Column, box_for
 from crn_keras.plumbing.arguments import find_name
 from crn_keras.runtime.backend import Tensor, serializable
-from crn_keras.tolerance import Box, Column, box_for
 
 
 @serializable

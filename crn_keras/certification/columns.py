@@ -10,7 +10,7 @@ import numpy as np
 from crn_keras.certification.forward import classifier_of
 from crn_keras.graph import Cast, Graph, Step, UnknownBoundError, all_layers, declared_inputs
 from crn_keras.layers import ColumnCurves
-from crn_keras.tolerance import Box, box_for, checked_tolerance, numbered_columns
+from crn_keras.numerics.boxes import Box, box_for, numbered_columns, tolerance_or_box
 
 
 def leading_curves(graph: Graph) -> Step | None:
@@ -46,7 +46,11 @@ def movable_features(model: keras.Model) -> np.ndarray:
 
 def tolerance_of(model: keras.Model, given: Any = None) -> Any:
     """Return the given tolerance, checked, or else the model's own if it has one."""
-    return getattr(model, "tolerance", None) if given is None else checked_tolerance(given)
+    if given is not None:
+        return tolerance_or_box(given)
+    # That of a layerwise model is a number, and its solver's.
+    own = getattr(model, "tolerance", None)
+    return own if isinstance(own, dict | Box) else None
 
 
 def box_of(model: keras.Model, tolerance: Any = None) -> Box | None:
@@ -57,6 +61,12 @@ def box_of(model: keras.Model, tolerance: Any = None) -> Box | None:
         return model.encoder.box(tolerance)
     width = _width_of(model)
     return box_for(tolerance, numbered_columns(width, categories_of(model)), width)
+
+
+def needed_box(model: keras.Model, tolerance: Any) -> Box:
+    if (box := box_of(model, tolerance)) is None:
+        raise ValueError("The model was trained without a tolerance. Pass `tolerance`.")
+    return box
 
 
 def _width_of(model: keras.Model) -> int:
