@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.spatial
 
 _QUERIES = 512
+_RIDGE = 0.1
 
 
 def class_gap(rows: np.ndarray, labels: np.ndarray) -> float:
@@ -25,6 +27,16 @@ def neighbour_error(rows: np.ndarray, labels: np.ndarray) -> float:
     parts = _squared_distances(rows, 4 * _QUERIES)
     wrong = [labels[queries] != labels[distances.argmin(axis=1)] for queries, distances in parts]
     return float(np.concatenate(wrong).mean())
+
+
+def kernel_error(rows: np.ndarray, labels: np.ndarray) -> float:
+    """Return the leave-one-out error of ridge regression with a Gaussian kernel. It is cubic."""
+    distances = scipy.spatial.distance.cdist(rows, rows, "sqeuclidean")
+    kernel = np.exp(-distances / (np.median(distances) or 1.0))
+    inverse = np.linalg.inv(kernel + _RIDGE * np.eye(len(rows)))
+    hot = np.eye(labels.max() + 1)[labels]
+    left_out = hot - inverse @ hot / inverse.diagonal()[:, None]
+    return float(np.mean(left_out.argmax(axis=1) != labels))
 
 
 def _squared_distances(rows: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

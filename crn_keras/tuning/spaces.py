@@ -42,7 +42,7 @@ def table_options(hp: HyperParameters, fixed: Collection[str] = ()) -> dict[str,
     options: dict[str, Any] = {
         "learning_rate": hp.Float("learning_rate", 7e-4, 6e-3, sampling="log"),
         "curve_units": hp.Choice("curve_units", [2, 3, 4, 8]),
-        "knots": hp.Choice("knots", [9, 17, 33, 65]),
+        "knots": hp.Int("knots", 9, 65, sampling="log"),
     }
     if "hidden_units" not in fixed:
         units = hp.Choice("first_units", [32, 48, 64, 96, 128])

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 _FEW_ERRORS = 8
 # A later candidate has to win by this many standard errors, which chance does not easily give.
 _LEAD_NEEDED = 0.25
+# Nor may its probabilities be much worse.
+_LOSS_TOLERATED = 1.1
 
 
 class Validation(NamedTuple):
@@ -83,7 +85,7 @@ def best_of(
     While the choice `is_open`, a result can call for rivals that are not in the list.
     """
     logger.info("Validating on held-out rows")
-    waiting, best, to_beat, lowest_loss = list(presets), None, -np.inf, np.inf
+    waiting, best, to_beat, most_loss = list(presets), None, -np.inf, np.inf
     for number, preset in enumerate(waiting, start=1):
         found = cross_validate(preset, encodings.of(preset).validation, trainer)
         rows, errors = len(found.labels), np.count_nonzero(~found.right)
@@ -91,11 +93,10 @@ def best_of(
             "Candidate %d: %.1f%% of held-out rows right", number, 100 - 100 * errors / rows
         )
         score = smoothed_accuracy(found.scores, found.labels, np.ones(rows))
-        if (
-            score > to_beat
-            and (loss := calibrated_log_loss(found.scores, found.labels)) < lowest_loss
-        ):
-            best, to_beat, lowest_loss = found, score + _LEAD_NEEDED * np.sqrt(errors) / rows, loss
+        loss = calibrated_log_loss(found.scores, found.labels)
+        if score > to_beat and loss < most_loss:
+            best, most_loss = found, loss * _LOSS_TOLERATED
+            to_beat = score + _LEAD_NEEDED * np.sqrt(errors) / rows
         if errors < _FEW_ERRORS:
             break
         waiting += rivals_of(preset, errors / rows, encodings) if is_open else []
