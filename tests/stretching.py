@@ -12,6 +12,9 @@ def with_random_weights(model, random):
     for weight in model.weights:
         if "float" in weight.dtype:
             values = random.standard_normal(weight.shape)
+            if weight.name == "knots":
+                # One segment holds most points.
+                values = np.array([-900, -9, 9, 900]) + values
             weight.assign(np.abs(values) + 0.1 if "variance" in weight.name else values)
     return model
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import as_array, blobs
 
 from crn_keras import certify
-from crn_keras.certification import attack, forward, minimum_norm_attack
+from crn_keras.certification import attack, box_attack, columns, forward, minimum_norm_attack
 from crn_keras.data import encoder_for
 from crn_keras.models import Predictor
 
@@ -57,8 +57,8 @@ def test_where_gradients_vanish_it_starts_from_another_row():
 
 
 def test_it_shares_no_code_with_the_bound():
-    for module in (attack, forward):
+    for module in (attack, box_attack, columns, forward):
         imported = re.findall(
             r"crn_keras\.certification\W+(?:import )?(\w+)", inspect.getsource(module)
         )
-        assert set(imported) <= {"forward"}
+        assert set(imported) <= {"columns", "forward"}

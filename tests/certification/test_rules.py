@@ -15,7 +15,9 @@ from crn_keras.certification.rules.activations import CURVES
 from crn_keras.graph import Cast, Graph
 from crn_keras.layers import (
     ChannelShift,
+    ColumnCurves,
     ContractiveDense,
+    EnsembleDense,
     InputScaling,
     Jitter,
     MaxMin,
@@ -140,6 +142,7 @@ SHAPED = {
     **{f"pad {mode}": functools.partial(padding, mode) for mode in ("constant", "reflect")},
     "Dense": on((3, 5), lambda random: layers.Dense(pick(random, 1, 4, 9))),
     "ContractiveDense": on((6,), lambda r: ContractiveDense(7, pick(r, "maxmin", "linear"))),
+    "EnsembleDense": on((3, 6), lambda r: EnsembleDense(7, pick(r, "maxmin", "linear"))),
     "SVMHead": on((5,), lambda random: SVMHead(pick(random, 2, 4))),
     "BatchNormalization": on((3, 4), lambda r: layers.BatchNormalization(pick(r, 1, -1))),
     "Normalization": on(
@@ -171,6 +174,7 @@ FIXED = {
     "ELU": plain(layers.ELU, 2.0),
     "a layer as an activation": lambda random: (layers.Activation(layers.LeakyReLU(3.0)), (9,)),
     "sums in float64": plain(ContractiveDense, 9, "maxmin", sum_dtype="float64", shape=(6,)),
+    "ColumnCurves": plain(ColumnCurves, 2, members=2, knots=4, shape=(3,)),
     "ChannelShift": plain(ChannelShift, shape=(2, 3, 9)),
     "SpaceToDepth": plain(SpaceToDepth, 3),
     "Jitter": plain(Jitter),
