@@ -176,4 +176,4 @@ def test_arrays_that_could_pass_for_images_are_centred_too(shape):
 def test_a_column_that_differs_only_in_its_last_bit_costs_no_radius():
     table = pd.DataFrame({"a": NOISE[:, 0], "sum": np.resize([0.3, 0.1 + 0.2], 400)})
     for x in (table, table.to_numpy()):
-        assert data.encoder_for(x).feature_error().absolute < 1e-12
+        assert np.linalg.norm(data.encoder_for(x).feature_error().absolute) < 1e-12

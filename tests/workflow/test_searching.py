@@ -47,7 +47,7 @@ def test_default_first_then_resumed_whatever_the_test_rows_are(tmp_path):
     trials = record["search"]["trials"]
     assert (len(trials), trials[:2]) == (4, before)
     default = json.loads((tmp_path / "run.search/search.json").read_text())["default"]["options"]
-    for name in ("radius_share", "learning_rate"):
+    for name in ("curve_units", "learning_rate"):
         assert trials[0]["values"][name] == default[name]
     winner = trials[record["search"]["winner"]]
     assert winner["metrics"]["certified_accuracy"] == max(
@@ -120,7 +120,7 @@ def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeyp
     def diverging(self, preset, fold, **options):
         if not self.backup and len(calls) < failures:
             calls.append(preset)
-            wild = {"learning_rate": 1e38, "activation": "maxmin"}
+            wild = {"learning_rate": 1e38}
             preset = preset._replace(options=preset.options | wild)
         return fit(self, preset, fold, **options)
 
