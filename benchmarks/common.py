@@ -1,6 +1,7 @@
 """Data loading, timing and tables for the benchmarks."""
 
 import argparse
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import tempfile
 import threading
 import time
 import venv
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,18 @@ def with_peak_memory(function):
     result = function()
     done.set()
     return peak[0], result
+
+
+def _take_a_core(cores):
+    os.sched_setaffinity(0, {cores.get()})
+
+
+def one_core_workers():
+    context = multiprocessing.get_context("spawn")
+    cores = context.Queue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    return ProcessPoolExecutor(None, context, _take_a_core, (cores,))
 
 
 def crn(*arguments):

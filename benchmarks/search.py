@@ -10,7 +10,7 @@ import keras_tuner
 import numpy as np
 import psutil
 from common import load_images, load_patch_features, print_header, print_row, run_parts, timed
-from tables import split
+from small_tables import split
 
 from crn_keras import data, workflow
 from crn_keras.models import R2SVM

@@ -76,21 +76,19 @@ def latency(connection, x):
         )
 
 
-def certificate_cost(model, x, folder):
+def certificate_cost(model, inputs, folder):
     versions = []
     for certified in (True, False):
         signature = Signature(model)
         signature.prover = signature.prover if certified else None
         publishing.write_graph(folder / f"cost-{certified}", signature)
         versions.append(LoadedVersion(folder / f"cost-{certified}"))
-    print_header("Batch", "With the radius, ms", "Without, ms", "Added")
+    print_header("Batch", "With the proofs, ms", "Without, ms", "Added")
     for batch in (1, 256):
-        seconds = [
-            [timed(version.run, {"features": x[:batch]})[0] for version in versions]
-            for _ in range(2000)
-        ]
-        with_radius, without = 1e3 * np.median(seconds, axis=0)
-        print_row(batch, f"{with_radius:.3f}", f"{without:.3f}", f"{with_radius / without - 1:.0%}")
+        rows = {name: values[:batch] for name, values in inputs.items()}
+        seconds = [[timed(version.run, rows)[0] for version in versions] for _ in range(2000)]
+        proven, without = 1e3 * np.median(seconds, axis=0)
+        print_row(batch, f"{proven:.3f}", f"{without:.3f}", f"{proven / without - 1:.0%}")
 
 
 def soak(model, folder, connect, server, x, seconds):
@@ -133,7 +131,7 @@ def main():
             agreement("R2SVM", r2svm, connect(), x_test)
         with preview(to_serving(crn, folder / "crn").parent) as (connect, server):
             agreement("CRN", crn, connect(), x_test)
-            certificate_cost(crn, x_test, folder)
+            certificate_cost(crn, {"features": x_test}, folder)
             latency(connect(), x_test)
             soak(crn, folder / "crn", connect, server, x_test, options.seconds)
 
