@@ -112,7 +112,8 @@ class Trainer:
             fold.held_x[:], fold.held_labels, held_by, fit.pop("patience"), curves
         )
         callbacks += [stopping] * bool(len(held_by))
-        if len(fold.x) > _ROWS_WORTH_XLA and not self.strategy:
+        can_choose = keras.backend.backend() == "tensorflow" and not self.strategy
+        if can_choose and len(fold.x) > _ROWS_WORTH_XLA:
             model.compile(jit_compile=True)
         fit |= {"sample_weight": takes_part, "callbacks": callbacks}
         self._run(model, preset, fold, curves, stopping.variables, **fit)
