@@ -14,7 +14,7 @@ X, Y = blobs(90)
 
 # Fixed settings skip the searches, which would make the checks' many fits slow.
 @parametrize_with_checks(
-    [CRNClassifier(radius=0.2, hidden_units=(16,), epochs=8), R2SVMClassifier(C=1.0, depth=2)]
+    [CRNClassifier(radius=0, hidden_units=(16,), epochs=8), R2SVMClassifier(C=1.0, depth=2)]
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     # They are about the interface, for which one fold serves as well as five.

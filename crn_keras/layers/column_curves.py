@@ -127,7 +127,7 @@ class ColumnCurves(keras.layers.Layer):
             self._start_curves(uniform_sample([(rows,)], _ROWS_FOR_KNOTS, 2**23)[0][0])
         if self.categories:
             self._start_vectors(rows)
-        self.log_emphasis.assign(ops.zeros_like(self.log_emphasis))
+        self.log_emphasis.assign(ops.zeros(self.log_emphasis.shape))
         self.rescale()
 
     def _start_curves(self, sample: np.ndarray) -> None:
@@ -201,8 +201,8 @@ class ColumnCurves(keras.layers.Layer):
         """Return, for each cell of the columns of categories, its row in `vectors`."""
         counts = np.array(self.categories, np.int32)
         codes = ops.round(ops.cast(inputs[:, self.numbers :], "float32"))
-        codes = ops.where((codes >= 0) & (codes < counts.astype(np.float32)), codes, 0.0)
-        return ops.cast(codes, "int32") + (counts.cumsum(dtype=np.int32) - counts)
+        codes = ops.where((codes >= 0) & ops.less(codes, counts.astype(np.float32)), codes, 0.0)
+        return ops.add(ops.cast(codes, "int32"), counts.cumsum(dtype=np.int32) - counts)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return self.outputs(self.read(inputs), self.tables(training))

@@ -338,9 +338,9 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
         for layer in [*self.body.layers, self.head] if self.built else []:
             if hasattr(layer, "kernel"):
                 layer.kernel.assign(layer.kernel_initializer(layer.kernel.shape))
-                layer.bias.assign(ops.zeros_like(layer.bias))
+                layer.bias.assign(ops.zeros(layer.bias.shape))
         for variable in self.optimizer.variables:
-            variable.assign(ops.zeros_like(variable))
+            variable.assign(ops.zeros(variable.shape, variable.dtype))
         self.learning_rate = self.optimizer.learning_rate = learning_rate
 
     def fix_head_length(self) -> None:

@@ -60,8 +60,8 @@ class Box(NamedTuple):
 
     def widths(self, rows: Any, features: Any = slice(None), xp: Any = np) -> Any:
         """Return how far each value may move, rounded up. The last axis holds `features`."""
-        absolute, relative, zero = (np.array(part, np.float32)[features] for part in self[:3])
-        sizes = xp.abs(rows - zero) + _ROUNDING * (xp.abs(rows) + np.abs(zero))
+        absolute, relative, zero = map(xp.array, np.array(self[:3], np.float32)[:, features])
+        sizes = xp.abs(rows - zero) + _ROUNDING * (xp.abs(rows) + xp.abs(zero))
         return (sizes * relative + absolute) * (1 + _ROUNDING)
 
 

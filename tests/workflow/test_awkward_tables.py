@@ -33,8 +33,8 @@ def test_sentinels_heavy_tails_and_a_rare_class_do_no_harm(form):
 def test_a_plain_network_is_chosen_where_only_distances_matter():
     """No single column tells the small clusters apart."""
     random = np.random.default_rng(0)
-    cluster = random.integers(150, size=700)
-    x = random.standard_normal((150, 8))[cluster] + 0.2 * random.standard_normal((700, 8))
+    cluster = random.integers(60, size=400)
+    x = random.standard_normal((60, 30))[cluster] + 0.6 * random.standard_normal((400, 30))
     examples = Examples(x, (cluster % 2).astype(str).astype(object))
-    model = workflow.fit_predictor(examples, workflow.Settings(epochs=30))
+    model = workflow.fit_predictor(examples, workflow.Settings(epochs=60, hidden_units=(64, 64)))
     assert type(model.classifier) is CRN

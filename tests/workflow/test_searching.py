@@ -153,7 +153,7 @@ def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
     ) as chief:
         next(line for line in chief.stderr if line.startswith("Trial"))
         process = psutil.Process(chief.pid)
-        workers = process.children()
+        workers = [child for child in process.children() if "cli.worker" in str(child.cmdline())]
         listening = {
             c.laddr.ip
             for p in (process, *workers)

@@ -81,14 +81,13 @@ def test_python_the_command_and_the_servers_loader_agree(run, capfd):
     expected = headroom(workflow.open_run(folder / "run").model, NEW, TOLERANCE)
     capfd.readouterr()
     assert crn("predict", folder / "run", folder / "new.csv", *flags) == 0
-    answers = [pd.read_csv(io.StringIO(capfd.readouterr().out))]
-    assert list(answers[0]) == ["label", "probability", "radius", "headroom"]
+    printed = pd.read_csv(io.StringIO(capfd.readouterr().out))
+    assert list(printed) == ["label", "probability", "radius", "headroom"]
+    np.testing.assert_allclose(printed.headroom, expected, rtol=1e-4, atol=1e-4)
     if c_loader.AVAILABLE:
         cells = {name: NEW[name].to_numpy() for name in NEW}
-        answers.append(c_loader.run_in_c_loader(folder / "export/1", cells))
-    for answer in answers:
-        assert (answer["headroom"] <= expected).all()
-        assert np.median(np.abs(answer["headroom"] - expected)) < 1e-2
+        found = c_loader.run_in_c_loader(folder / "export/1", cells)["headroom"]
+        assert (found <= expected).all() and np.median(expected - found) < 1e-2
 
 
 def test_evaluation_sets_what_is_proven_beside_what_is_likely(run, capfd):
