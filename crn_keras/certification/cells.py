@@ -19,7 +19,9 @@ from crn_keras.numerics.knots import FARTHEST
 from crn_keras.runtime.backend import Tensor
 
 MOST_HEADROOM = 1e6
-_CELLS_A_SEGMENT = 4
+_CELLS_A_CURVE, _MOST_CELLS_A_SEGMENT = 192, 16
+# Many rows lie right on a knot, so each segment starts with a cell of only this share.
+_FIRST_CELL = 2.0**-10
 # Beyond the knots, in units of their range. A relative tolerance grows from cell to cell there.
 _OUTER_EDGES = 4.0 ** np.arange(-3, 3)
 # Covers how much the rounding of the features can lengthen a move.
@@ -31,8 +33,9 @@ _STEPS = 2.0 ** (np.arange(-21, 28) / 3)
 BAND_FLOORS = np.array([1.0, 0.0, *_STEPS], np.float32)
 BAND_TOPS = np.array([1.0, *_STEPS, MOST_HEADROOM], np.float32)
 
-_RADIUS_CAPS = (*2.0 ** np.arange(-5, 2), MOST_HEADROOM)
-_PRICES_A_CAP = 8
+# A bound is tightest at its cap, so these lie just above the round radii that people ask about.
+_ROUND_RADII = 1.001 * np.array([1.0, 2.0, 5.0])
+_CAP_STEPS, _PRICES_A_CAP = np.arange(-5, 2), 8
 
 
 class Pairs(NamedTuple):
@@ -63,9 +66,10 @@ class Pairs(NamedTuple):
         gaps, found = _at_ends(np.minimum, self.apart), np.zeros((len(self.move), len(caps)))
         # Up to this distance the slope is the lower of the two bounds.
         knees = self.move / np.maximum(self.slope, 1e-300)
-        for level, (cap, price) in enumerate(zip(caps**2, prices, strict=True)):
-            excess = np.minimum(knees, cap) * (self.slope - price)
-            found[:, level] = excess.max(axis=1, where=gaps <= cap, initial=0.0)
+        for cap in np.unique(caps):
+            distances = np.minimum(knees, cap**2) * (gaps <= cap**2)
+            for level in np.flatnonzero(caps == cap):
+                found[:, level] = (distances * (self.slope - prices[level])).max(axis=1, initial=0)
         return found
 
     def rates(self, widths: np.ndarray) -> np.ndarray:
@@ -81,12 +85,13 @@ class Pairs(NamedTuple):
         found = np.zeros((len(self.move), len(BAND_TOPS)))
         for band, (floor, top) in enumerate(np.square(np.c_[BAND_FLOORS, BAND_TOPS], dtype=float)):
             rates = np.minimum(bounds, self.move / floor) if floor else bounds
-            found[:, band] = rates.max(axis=1, where=needed <= top, initial=0.0)
+            found[:, band] = np.where(needed <= top, rates, 0.0).max(axis=1)
         return found
 
 
 def _edges_of(knots: np.ndarray) -> np.ndarray:
-    places = np.arange((len(knots) - 1) * _CELLS_A_SEGMENT + 1) / _CELLS_A_SEGMENT
+    cells = np.clip(_CELLS_A_CURVE // len(knots), 2, _MOST_CELLS_A_SEGMENT)
+    places = np.add.outer(range(len(knots)), [_FIRST_CELL, *np.arange(cells) / cells]).ravel()
     outer = np.ptp(knots) * _OUTER_EDGES
     parts = np.interp(places, np.arange(len(knots)), knots), knots[0] - outer, knots[-1] + outer
     edges = np.concatenate([*parts, [-FARTHEST, FARTHEST]]).clip(-FARTHEST, FARTHEST)
@@ -146,7 +151,8 @@ def _levels(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
     steepest = _STRETCH**2 * max([1e-10, *(curve.slopes.max(initial=0.0) for curve in curves)])
     longest = max([1e-10, *(np.linalg.norm(np.ptp(curve.points, axis=0)) for curve in curves)])
     spans = [np.ptp(curve.knots) for curve in curves if len(curve.knots) > 1]
-    caps = np.array(_RADIUS_CAPS) * 2.0 ** np.round(np.log2(min(spans, default=4.0) / 4))
+    powers, digits = np.divmod(_CAP_STEPS + round(3 * math.log10(min(spans, default=4.0) / 4)), 3)
+    caps = np.r_[_ROUND_RADII[digits] * 10.0**powers, MOST_HEADROOM * 10.0 ** powers[-1]]
     # That of a curve which makes its whole way within the cap.
     slopes = np.r_[longest / caps[:-1], steepest]
     lows, highs = np.minimum(slopes, steepest) / 8, np.minimum(4 * slopes, steepest)
