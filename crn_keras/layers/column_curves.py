@@ -9,7 +9,7 @@ from keras import ops
 
 from crn_keras.feeding.sources import uniform_sample
 from crn_keras.numerics.blocks import RowStore, blocks_of
-from crn_keras.numerics.knots import quantile_knots
+from crn_keras.numerics.knots import quantile_knots, step_knots
 from crn_keras.numerics.orthogonality import flipped
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, serializable
@@ -39,9 +39,10 @@ class Reading(NamedTuple):
 class ColumnCurves(keras.layers.Layer):
     """Sends each number along a piecewise-linear curve, and each category to a vector.
 
-    A curve bends at quantiles of its column and is flat beyond its range. So it can be as sharp as
-    a tree's threshold, and an outlier counts for no more than the largest value seen. As a model's
-    first layer it is bounded near each row, and not by its steepest slope.
+    A curve bends at quantiles of its column and wherever the labels change abruptly, so it can be
+    as sharp as a tree's threshold. It is flat beyond its range, so an outlier counts for no more
+    than the largest value seen. As a model's first layer it is bounded near each row, and not by
+    its steepest slope.
 
     Call `adapt` first; a `CRN` does so itself. Training holds each member's total variance at 1.
 
@@ -63,7 +64,7 @@ class ColumnCurves(keras.layers.Layer):
 
     ```python
     curves = ColumnCurves(members=5, categories=[3])
-    curves.adapt(rows)
+    curves.adapt(rows, labels)
     ```
 
     Reference:
@@ -119,22 +120,28 @@ class ColumnCurves(keras.layers.Layer):
         """Read from the weights, so that it also holds after `load_weights`."""
         return self.built and bool(self.scale.numpy().any())
 
-    def adapt(self, rows: RowStore) -> None:
-        """Take the knots and the categories' counts from an array of inputs, and start afresh."""
+    def adapt(self, rows: RowStore, labels: np.ndarray | None = None) -> None:
+        """Take the knots and the categories' counts from an array of inputs, and start afresh.
+
+        Without `labels`, which may be classes or one-hot rows, the knots are quantiles alone.
+        """
         if not self.built:
             self.build(rows.shape)
         if self.numbers:
-            self._start_curves(uniform_sample([(rows,)], _ROWS_FOR_KNOTS, 2**23)[0][0])
+            labels = np.zeros(len(rows)) if labels is None else np.asarray(labels)
+            sample, labels = uniform_sample([(rows, labels)], _ROWS_FOR_KNOTS, 2**23)[0]
+            self._start_curves(sample, np.unique(labels, axis=0, return_inverse=True)[1].ravel())
         if self.categories:
             self._start_vectors(rows)
         self.log_emphasis.assign(ops.zeros(self.log_emphasis.shape))
         self.rescale()
 
-    def _start_curves(self, sample: np.ndarray) -> None:
+    def _start_curves(self, sample: np.ndarray, labels: np.ndarray) -> None:
         knots, means, rises = (np.zeros(w.shape) for w in (self.knots, self.mean_ramps, self.rises))
         waves = np.tile(np.arange(1, self.units + 1), self.members)
         for column, values in enumerate(sample.T[: self.numbers].astype(np.float32)):
-            own = quantile_knots(values, self.most_knots)
+            steps = step_knots(values, labels, self.most_knots)
+            own = quantile_knots(values, self.most_knots, steps)
             knots[column] = np.pad(own, (0, self.most_knots - len(own)), "edge")
             ramps = np.clip((values[:, None] - own[:-1]) / np.diff(own), 0, 1)
             means[column, : len(own) - 1] = ramps.mean(axis=0)

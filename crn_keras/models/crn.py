@@ -297,7 +297,8 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
                 scaling.adapt(rows, 1.0 if self._new_emphasis is None else self._new_emphasis)
             self._new_emphasis, unit = None, 1 / float(scaling.scale.numpy())
         if (curves := first_layer_of(self.body, ColumnCurves)) and not curves.is_adapted:
-            curves.adapt(data.arrays[0].reshape(len(data.arrays[0]), -1) if data.arrays else rows)
+            x, labels = data.arrays[:2] or (rows, found.labels)
+            curves.adapt(x.reshape(len(x), -1), labels)
         if self.objective == "radius" and self.radius is None:
             self._aim_at(self.radius_share * (class_gap(rows, found.labels) or unit))
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import as_float64, svd_clip
 
 from crn_keras.layers import ColumnCurves, ContractiveDense, EnsembleDense
-from crn_keras.numerics.knots import quantile_knots
+from crn_keras.numerics.knots import quantile_knots, step_knots
 
 RANDOM = np.random.default_rng(0)
 NUMBERS = RANDOM.lognormal(size=500), RANDOM.integers(3, size=500), np.ones(500)
@@ -56,6 +56,28 @@ def test_wild_values_take_no_knots_from_the_usual_range(wild):
 
 def test_a_value_that_most_rows_share_takes_one_knot():
     assert len(quantile_knots(np.r_[np.zeros(950), RANDOM.random(50)], 33)) >= 28
+
+
+@pytest.mark.parametrize("form", ["classes", "signs", "one-hot"])
+def test_knots_enclose_a_threshold_that_only_a_rare_class_minds(form):
+    random = np.random.default_rng(1)
+    x = random.lognormal(size=(3000, 2)).astype(np.float32)
+    y = ((x[:, 0] > 4.5) & (random.random(3000) < 0.6)).astype(int)
+    layer = ColumnCurves(knots=17)
+    layer.adapt(x, {"classes": y, "signs": 2 * y - 1, "one-hot": np.eye(2)[y]}[form])
+    telling, idle = layer.knots.numpy()
+    first = x[y == 1, 0].min()
+    assert {x[x[:, 0] < first, 0].max(), first} < set(telling)
+    np.testing.assert_array_equal(np.unique(idle), quantile_knots(x[:, 1], 17))
+
+
+@pytest.mark.parametrize("most", [4, 5, 6, 9, 33])
+def test_steps_never_overrun_the_knots_and_a_gentle_trend_gets_none(most):
+    values = np.r_[RANDOM.random(8000), -1e9, 1e9]
+    steps = step_knots(values, (values * 40).astype(int) % 20, most)
+    assert set(steps.astype(np.float32)) <= set(knots := quantile_knots(values, most, steps))
+    assert len(knots) <= most
+    assert not len(step_knots(values, (RANDOM.random(8002) < values).astype(int), most))
 
 
 def test_too_few_columns_are_refused():
