@@ -116,7 +116,11 @@ def measure_all(tables, models, seeds):
             for name, table in tables.items()
             for seed in seeds
         }
-        return pd.DataFrame({key: job.result() for key, job in jobs.items()}).T
+        return pd.DataFrame({key: job.result() for key, job in jobs.items()}).T.sort_index()
+
+
+def percent(share):
+    return "" if np.isnan(share) else f"{share:.1%}"
 
 
 def compare(tables):
@@ -129,7 +133,7 @@ def compare(tables):
         print_row(
             model,
             *(f"{ratio:.3f}" for ratio in np.exp(gap.mean())),
-            *("" if np.isnan(share) else f"{share:.1%}" for share in proven),
+            *map(percent, proven),
             f"{found.loc[model, 'seconds'].sum() / SPLITS:.0f}",
         )
     ours = [model for model in MODELS if model.startswith("CRN")]
@@ -140,8 +144,8 @@ def compare(tables):
         print_row(
             name,
             *(f"{np.exp(gaps[model].loc[name, 'log loss'].mean()):.2f}" for model in ours),
-            f"{mean['CRN']['certified']:.0%}",
-            f"{mean['CRN, `tolerance`']['within']:.0%}",
+            percent(mean["CRN"]["certified"]),
+            percent(mean["CRN, `tolerance`"]["within"]),
             *(f"{mean[model]['seconds']:.1f}" for model in ("CRN", "CatBoost")),
         )
 
