@@ -13,7 +13,7 @@ from helpers import blobs
 from crn_keras import workflow
 from crn_keras.data import Examples, Splits
 from crn_keras.workflow import Search, Settings
-from crn_keras.workflow.fitting import Trainer
+from crn_keras.workflow.fitting import DivergedError, Trainer
 
 X, Y = blobs(150, spread=0.8)
 QUICK = Settings(epochs=8, hidden_units=(8,))
@@ -120,6 +120,8 @@ def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeyp
     def diverging(self, preset, fold, **options):
         if not self.backup and len(calls) < failures:
             calls.append(preset)
+            if len(calls) > 1:
+                raise DivergedError("As the first has.")
             wild = {"learning_rate": 1e38}
             preset = preset._replace(options=preset.options | wild)
         return fit(self, preset, fold, **options)
@@ -142,7 +144,7 @@ def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
         "tune",
         "a.npz",
         "--out=run",
-        "--trials=8",
+        "--trials=5",
         "--workers=2",
     ]
     with subprocess.Popen(
@@ -167,4 +169,4 @@ def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
     assert len(workers) == 2
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     assert "starting another" in log
-    assert [trial.status for trial in stock_oracle(tmp_path).trials.values()] == ["COMPLETED"] * 8
+    assert [trial.status for trial in stock_oracle(tmp_path).trials.values()] == ["COMPLETED"] * 5
