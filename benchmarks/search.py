@@ -64,7 +64,7 @@ def after_each_trial(function):
 
 
 def overhead(folder):
-    """A trial's training is the same fits again with their steps already compiled."""
+    """A trial's fit is timed by repeating it. On a table that includes tracing a new model."""
     ends, memory, training = [], [], []
     validate = searching.cross_validate
 
@@ -88,7 +88,8 @@ def overhead(folder):
         )
     searching.cross_validate = validate
     extra = np.diff(ends) - 2 * np.array(training[1:])
-    print(f"Seconds a trial beyond training: mean {extra.mean():.2f}, largest {extra.max():.2f}")
+    print(f"Seconds a fit: mean {np.mean(training[1:]):.2f}")
+    print(f"Seconds a trial beyond its fit: mean {extra.mean():.2f}, largest {extra.max():.2f}")
     print(f"MiB after trials 10, 20, ..., 50: {memory[9::10]}")
 
 
