@@ -1,7 +1,7 @@
 """A model's own forward pass: rows in, scores and labels out. It knows nothing of bounds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -11,7 +11,9 @@ from keras import ops
 from crn_keras.distribution.strategies import strategy_of
 from crn_keras.feeding.sources import as_array, is_batched, numpy_batches
 from crn_keras.graph import all_layers, declared_inputs, in_input_order
+from crn_keras.layers import ColumnCurves
 from crn_keras.layers.svm_head import one_column_a_class
+from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.precision import FLOAT32, HALF_TYPES, PRECISIONS
 from crn_keras.runtime.backend import Tensor, full_float32, graphs_may_use_tf32
 from crn_keras.runtime.internals import logits_behind
@@ -34,10 +36,8 @@ def classifier_of(model: keras.Model) -> keras.Model:
 def input_batches(model: keras.Model, x: Any) -> Iterator[list[np.ndarray]]:
     """Yield an array for each input of `classifier_of(model)`, in batches of bounded size."""
     if classifier_of(model) is not model:
-        yield from ([features] for features in model.feature_batches(x))
+        yield from ([features] for features in feature_pieces(model, model.feature_batches(x)))
         return
-    is_spatial = any(type(part).__name__.endswith(("1D", "2D", "3D")) for part in all_layers(model))
-    most_values = _IMAGE_VALUES_A_BATCH if is_spatial else _VALUES_A_BATCH
     for whole in (batch[0] for batch in numpy_batches(x)) if is_batched(x) else [x]:
         arrays = [as_array(part) for part in in_input_order(model, whole)]
         shapes = [array.shape for array in arrays]
@@ -45,9 +45,24 @@ def input_batches(model: keras.Model, x: Any) -> Iterator[list[np.ndarray]]:
         if len({shape[:1] for shape in shapes}) > 1 or min(map(len, shapes)) + len(shapes) < 3:
             raise ValueError(f"Expected a batch of rows. Received: shapes {shapes}")
         width = sum(math.prod(shape[1:]) for shape in shapes)
-        rows = np.clip(most_values // max(1, width), 1, _MOST_ROWS)
-        for start in range(0, len(arrays[0]), rows):
-            yield [array[start : start + rows] for array in arrays]
+        for rows in _blocks(model, len(arrays[0]), width, _MOST_ROWS):
+            yield [array[rows] for array in arrays]
+
+
+def feature_pieces(model: keras.Model, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Cut the features of a run's model into the pieces that its classifier scores at once."""
+    for x in batches:
+        width = math.prod(x.shape[1:])
+        yield from (x[rows] for rows in _blocks(model.classifier, len(x), width, model.batch_size))
+
+
+def _blocks(model: keras.Model, rows: int, width: int, most_rows: int) -> Iterator[slice]:
+    layers = list(all_layers(model))
+    is_spatial = any(type(layer).__name__.endswith(("1D", "2D", "3D")) for layer in layers)
+    # Curves make a value of each number for every knot.
+    knots = (layer.most_knots for layer in layers if isinstance(layer, ColumnCurves))
+    values = (_IMAGE_VALUES_A_BATCH if is_spatial else _VALUES_A_BATCH) // max(knots, default=1)
+    return row_blocks(rows, width, min(values, most_rows * width))
 
 
 def arranged(model: keras.Model, inputs: Sequence[Tensor]) -> Any:

@@ -12,7 +12,7 @@ from crn_keras.certification.columns import box_of, tolerance_of
 from crn_keras.data import Examples
 from crn_keras.graph import UnknownBoundError
 from crn_keras.models import Predictor
-from crn_keras.numerics.blocks import RowStore, blocks_of, row_blocks
+from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.numerics.calibration import calibration_error
 
 _MOST_ROWS_ATTACKED = 2000
@@ -56,8 +56,7 @@ def predict_features(
         if box:
             raise
         prover = None
-    pieces = (x[rows] for x in batches for rows in row_blocks(len(x), 1, model.batch_size))
-    for features in pieces:
+    for features in forward.feature_pieces(model, batches):
         scores = forward.predict(model.classifier, [features])
         valid = np.isfinite(scores).all(axis=1) & np.isfinite(features).reshape(
             len(scores), -1
