@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from helpers import blobs
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -12,11 +13,19 @@ from crn_keras.sklearn import CRNClassifier, R2SVMClassifier
 X, Y = blobs(90)
 
 
+@pytest.fixture
+def untraced():
+    """A fit of a few steps takes less time than tracing one."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
 # Fixed settings skip the searches, which would make the checks' many fits slow.
 @parametrize_with_checks(
-    [CRNClassifier(radius=0, hidden_units=(16,), epochs=8), R2SVMClassifier(C=1.0, depth=2)]
+    [CRNClassifier(radius=0, hidden_units=(16,), epochs=3), R2SVMClassifier(C=1.0, depth=2)]
 )
-def test_estimator_checks(estimator, check, monkeypatch):
+def test_estimator_checks(estimator, check, monkeypatch, untraced):
     # They are about the interface, for which one fold serves as well as five.
     monkeypatch.setattr("crn_keras.numerics.validation._ENOUGH_ROWS", 1)
     check(estimator)
