@@ -36,7 +36,8 @@ def step_knots(values: np.ndarray, labels: np.ndarray, most: int) -> np.ndarray:
     cuts = 1 + np.flatnonzero(values[1:] > values[:-1])
     below, above = seen[cuts + reach] - seen[cuts], seen[cuts + 2 * reach] - seen[cuts + reach]
     evidence = 2 * (_entropy(below + above) - _entropy(below) - _entropy(above))
-    needed, steps = scipy.special.chdtri(classes - 1, _CHANCE_OF_A_FALSE_STEP), []
+    needed = scipy.special.chdtri(classes - 1, _CHANCE_OF_A_FALSE_STEP)
+    steps: list[np.ndarray] = []
     while len(steps) < (most - 2) // 4 and evidence.max(initial=0) > needed:
         cut = cuts[evidence.argmax()]
         steps.append(values[cut - 1 : cut + 1])

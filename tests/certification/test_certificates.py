@@ -185,7 +185,8 @@ def test_probabilities_cost_no_radius_however_saturated(units, squashing, as_lay
     model = sequential(*(ending if as_layer else [layers.Dense(units, squashing)]))
     model.set_weights([steepness * weight for weight in raw.get_weights()])
     expected, found = certify(raw, X), certify(model, BATCHES)
-    assert (np.isin(as_array(model(X)), (0, 1)).mean() > 0.8) == (steepness > 1)
+    # On some processors a saturated softmax stops one roundoff short of 1.
+    assert (np.isin(as_array(model(X)).round(6), (0, 1)).mean() > 0.8) == (steepness > 1)
     np.testing.assert_array_equal(found.label, expected.label)
     np.testing.assert_allclose(found.radius, expected.radius, atol=1e-3)
     assert np.median(found.radius / minimum_norm_attack(model, X).distance) > 0.9
