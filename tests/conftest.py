@@ -1,6 +1,5 @@
 import gc
 import os
-from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Test processes run side by side, and the problems are too small to gain from threads, or
@@ -21,6 +20,8 @@ if keras.backend.backend() != "tensorflow":
     collect_ignore = ["cli", "data", "export", "reproduce", "scale", "tuning", "workflow"]
     collect_ignore += ["numerics", "test_docs.py", "test_package.py", "test_sklearn.py"]
     collect_ignore += ["models/test_saving.py"]
+    # These turn on NumPy code. test_backends.py has what a backend adds to it.
+    collect_ignore += ["certification/test_graphs.py", "models/test_layerwise.py"]
 
 # `jit_compile` still traces, but compiles no C++, which takes minutes for each model.
 if keras.backend.backend() == "torch":
@@ -28,8 +29,15 @@ if keras.backend.backend() == "torch":
 
     torch.compiler.set_stance(force_backend="aot_eager")
 
+# Its wrapper around each operation is a good part of the time that tracing takes.
+if keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+
+    tf.debugging.disable_traceback_filtering()
+
 # These train many tiny models, whose graphs take longer to optimise than to run.
-UNOPTIMISED = {"models", "reproduce", "tuning", "test_docs.py", "test_sklearn.py"}
+UNOPTIMISED = {"models", "released", "reproduce", "tuning", "searching", "docs", "sklearn"}
+UNOPTIMISED |= {"callbacks", "constraints", "losses", "metrics", "optimizers"}
 
 
 def pytest_collection_finish():
@@ -41,9 +49,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _graph_optimiser(request):
     if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
-
-        is_off = request.path.relative_to(Path(__file__).parent).parts[0] in UNOPTIMISED
+        is_off = bool({request.path.parent.name, request.path.stem[5:]} & UNOPTIMISED)
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_off})
 
 

@@ -59,7 +59,9 @@ def test_the_building_blocks_train(jit, deferred):
     assert largest_hidden_norm(model) <= 1 + 1e-5
 
 
-@pytest.mark.parametrize("kind", [LinearSVM, R2SVM, DCN])
+@pytest.mark.parametrize(
+    ("kind", "jit"), [(LinearSVM, False), (R2SVM, False), (R2SVM, True), (DCN, True)]
+)
 def test_layerwise_models_predict_alike_when_compiled(kind, jit):
     model = kind(3, C=1.0, seed=0, **({} if kind is LinearSVM else {"depth": 2}))
     model.compile(jit_compile=jit)

@@ -34,7 +34,8 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     x, y = blobs(classes=2)
     pd.DataFrame(x).add_prefix("c").to_csv("new.csv", index=False)
     pd.DataFrame(x).add_prefix("c").assign(churned=y).to_csv("customers.csv", index=False)
-    shorter = {"train": ["--epochs=1"], "tune": ["--epochs=1", "--trials=1", "--folds=2"]}
+    small = ["--epochs=1", "--hidden-units=8"]
+    shorter = {"train": small, "tune": [*small, "--trials=1", "--folds=2"]}
     for command in commands(page):
         make_parser().parse_args(command)
         # A server never returns, and an experiment needs its data. Both have tests of their own.

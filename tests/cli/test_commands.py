@@ -46,6 +46,7 @@ def test_digits_in_a_new_process_with_no_start_up_noise(tmp_path):
         "--out",
         "runs/digits",
         "--epochs=20",
+        "--hidden-units=32,32",
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "Clean accuracy" in done.stdout

@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -28,8 +29,11 @@ def command(script, folder):
         ("r2svm_c_by_depth.py", "Best: C = 0.001"),
     ],
 )
-def test_the_papers_searches_run(script, expected, tmp_path):
-    printed = subprocess.check_output(command(script, tmp_path), text=True)
+def test_the_papers_searches_run(script, expected, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", list(map(str, command(script, tmp_path)[1:])))
+    monkeypatch.syspath_prepend(FOLDER)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+    printed = capsys.readouterr().out
     assert expected in printed
     assert "failed" not in printed
 

@@ -30,8 +30,9 @@ def test_sentinels_heavy_tails_and_a_rare_class_do_no_harm(form):
     assert accuracy_of(form(x), labels, 800) > 0.95
 
 
-def test_a_plain_network_is_chosen_where_only_distances_matter():
+def test_a_plain_network_is_chosen_where_only_distances_matter(monkeypatch):
     """No single column tells the small clusters apart."""
+    monkeypatch.setattr("crn_keras.numerics.validation._ENOUGH_ROWS", 160)
     random = np.random.default_rng(0)
     cluster = random.integers(60, size=400)
     x = random.standard_normal((60, 30))[cluster] + 0.6 * random.standard_normal((400, 30))
