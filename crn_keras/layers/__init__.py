@@ -1,6 +1,7 @@
 """Keras layers."""
 
 from crn_keras.layers.column_curves import ColumnCurves
+from crn_keras.layers.contractive_conv import ContractiveConv2D
 from crn_keras.layers.contractive_dense import ContractiveDense
 from crn_keras.layers.ensemble_dense import EnsembleDense
 from crn_keras.layers.input_scaling import InputScaling
@@ -14,6 +15,7 @@ from crn_keras.layers.threshold_coding import PatchCoder, VectorCoder
 __all__ = [
     "ChannelShift",
     "ColumnCurves",
+    "ContractiveConv2D",
     "ContractiveDense",
     "EnsembleDense",
     "InputScaling",

@@ -16,6 +16,7 @@ from crn_keras.graph import Cast, Graph
 from crn_keras.layers import (
     ChannelShift,
     ColumnCurves,
+    ContractiveConv2D,
     ContractiveDense,
     EnsembleDense,
     InputScaling,
@@ -174,6 +175,7 @@ FIXED = {
     "ELU": plain(layers.ELU, 2.0),
     "a layer as an activation": lambda random: (layers.Activation(layers.LeakyReLU(3.0)), (9,)),
     "sums in float64": plain(ContractiveDense, 9, "maxmin", sum_dtype="float64", shape=(6,)),
+    "ContractiveConv2D": plain(ContractiveConv2D, 4, 2, 2, shape=(4, 3, 1)),
     "ColumnCurves": plain(ColumnCurves, 2, members=2, knots=4, shape=(3,)),
     "ChannelShift": plain(ChannelShift, shape=(2, 3, 9)),
     "SpaceToDepth": plain(SpaceToDepth, 3),

@@ -16,7 +16,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from crn_keras import certify
 from crn_keras.export import ExportError, publishing, to_serving
 from crn_keras.export.loaded_version import LoadedVersion
-from crn_keras.layers import ContractiveDense, PatchCoder, SVMHead
+from crn_keras.layers import ContractiveConv2D, ContractiveDense, PatchCoder, SVMHead
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM, convolutional_body
 
 X, Y = blobs(features=16)
@@ -50,7 +50,17 @@ MODELS = {
         False,
     ),
     "dcn": (lambda: fitted(DCN(3, depth=2, C=1.0, gain=1.0, hidden_units=8)), False),
-    "own": (lambda: sequential(ContractiveDense(8), layers.Dropout(0.5), SVMHead(2)), True),
+    "own": (
+        lambda: sequential(
+            layers.Reshape((4, 4, 1)),
+            ContractiveConv2D(4, 3, 2),
+            layers.Flatten(),
+            ContractiveDense(8),
+            layers.Dropout(0.5),
+            SVMHead(2),
+        ),
+        True,
+    ),
     "own without a bound": (lambda: sequential(layers.LayerNormalization(), SVMHead(3)), False),
 }
 

@@ -11,11 +11,13 @@ from crn_keras.certification.bound import Bound, Product
 from crn_keras.certification.rules.activations import activated
 from crn_keras.certification.rules.affine import kernel_of
 from crn_keras.certification.rules.registry import (
+    RULES,
     as_float64,
     in_every_rank,
     register_bound,
     tiled_norm,
 )
+from crn_keras.layers import ContractiveConv2D
 from crn_keras.numerics.convolution_norms import Window, convolution_norm_bound
 from crn_keras.numerics.norms import spectral_norm_bound
 
@@ -71,3 +73,16 @@ def _separable(layer: layers.SeparableConv2D, x: Bound) -> Bound:
     whole = np.einsum("...cm,cmf->...cf", depthwise, pointwise)[..., None, :, :]
     gains = convolution_norm_bound(whole, windows) * x.gains
     return activated(layer.activation, replace(mixed, gains=gains))
+
+
+@register_bound(ContractiveConv2D)
+def _contractive_convolution(layer: ContractiveConv2D, x: Bound) -> Bound:
+    """Before each factor it only moves values, drops them or adds zeros."""
+    padded = np.add(x.shape[:2], layer.kernel_size).tolist()
+    outputs = layer.compute_output_shape((None, *x.shape))[1:3]
+    for factor in layer.factors:
+        # Counting too many places only adds to the allowance.
+        places = outputs if factor is layer.factors[-1] else padded
+        moved = replace(x.through(1.0, roundings=0), shape=(*places, factor.kernel.shape[0]))
+        x = RULES[type(factor)](factor, moved)
+    return x
