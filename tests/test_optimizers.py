@@ -27,11 +27,12 @@ def test_without_its_normal_part_a_direction_keeps_the_columns_orthonormal():
     np.testing.assert_allclose(change, -change.T, atol=1e-5)
 
 
-@pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
-def test_a_flattened_spectrum_keeps_its_directions(scale):
+@pytest.mark.parametrize(("scale", "rows"), [(1e-9, 30), (1.0, 14), (1e9, 30)])
+def test_a_flattened_spectrum_keeps_its_directions(scale, rows):
+    frame = np.linalg.qr(RANDOM.standard_normal((rows, 12)))[0]
     turn = np.linalg.qr(RANDOM.standard_normal((12, 12)))[0]
-    matrix = (FRAME * np.geomspace(scale / 10, scale, 12) @ turn).astype(np.float32)
-    values = FRAME.T @ as_array(flattened_spectrum(keras.ops.convert_to_tensor(matrix))) @ turn.T
+    matrix = (frame * np.geomspace(scale / 10, scale, 12) @ turn).astype(np.float32)
+    values = frame.T @ as_array(flattened_spectrum(keras.ops.convert_to_tensor(matrix))) @ turn.T
     np.testing.assert_allclose(values, np.diag(np.diag(values).clip(0.65, 1.21)), atol=1e-3)
 
 

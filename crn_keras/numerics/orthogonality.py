@@ -41,12 +41,23 @@ def normal_part(matrix: Tensor, direction: Tensor) -> Tensor:
 def flattened_spectrum(matrix: Tensor) -> Tensor:
     """Return the matrix with its singular values near 1. The very small ones only grow."""
     matrix = matrix * ops.rsqrt(_total(ops.square(matrix)) + 1e-30)
+    rows, columns = matrix.shape[-2:]
+    if rows <= 2 * columns:
+        for _ in range(_QUINTIC_STEPS):
+            matrix = ops.matmul(matrix, _quintic_factor(_products(matrix, matrix)))
+        return matrix
+    # All steps multiply from the right, so they can be taken on the small Gram matrix.
+    gram = _products(matrix, matrix)
+    whole = _quintic_factor(gram)
+    for _ in range(_QUINTIC_STEPS - 1):
+        whole = ops.matmul(whole, _quintic_factor(_products(whole, ops.matmul(gram, whole))))
+    return ops.matmul(matrix, whole)
+
+
+def _quintic_factor(gram: Tensor) -> Tensor:
     linear, cubic, quintic = _STEEP_QUINTIC
-    for _ in range(_QUINTIC_STEPS):
-        gram = _products(matrix, matrix)
-        higher = cubic * gram + quintic * ops.matmul(gram, gram)
-        matrix = linear * matrix + ops.matmul(matrix, higher)
-    return matrix
+    identity = ops.eye(gram.shape[-1], dtype=gram.dtype)
+    return linear * identity + cubic * gram + quintic * ops.matmul(gram, gram)
 
 
 def flipped(matrix: Tensor) -> Tensor:
