@@ -7,7 +7,6 @@ import keras
 
 from crn_keras import losses
 from crn_keras.callbacks import checked_schedule
-from crn_keras.layers.contractive_dense import ACTIVATIONS
 from crn_keras.optimizers import TangentAdam, TangentMuon
 from crn_keras.plumbing import arguments
 
@@ -60,7 +59,7 @@ def resolved(recipe: str, has_body: bool, **given: Any) -> dict[str, Any]:
     options = options | {name: value for name, value in given.items() if value is not None}
     objective = arguments.one_of("objective", options["objective"], OBJECTIVES)
     method = arguments.one_of("method", options["method"], METHODS)
-    arguments.one_of("activation", options["activation"], ACTIVATIONS)
+    arguments.one_of("activation", options["activation"], ("relu", "maxmin", "linear"))
     of_the_radius = ("radius", "radius_share", "softness", "saturation")
     for is_unused, reason, names in (
         (has_body, "`body`", ("hidden_units", "activation", "contractive", "scale_inputs")),

@@ -7,6 +7,7 @@ from crn_keras.layers.ensemble_dense import EnsembleDense
 from crn_keras.layers.input_scaling import InputScaling
 from crn_keras.layers.jitter import Jitter
 from crn_keras.layers.max_min import MaxMin
+from crn_keras.layers.norm_pooling import NormPooling
 from crn_keras.layers.rearranging import ChannelShift, SpaceToDepth
 from crn_keras.layers.stacking import RandomFeatures, RecursiveProjection, Standardization
 from crn_keras.layers.svm_head import SVMHead
@@ -21,6 +22,7 @@ __all__ = [
     "InputScaling",
     "Jitter",
     "MaxMin",
+    "NormPooling",
     "PatchCoder",
     "RandomFeatures",
     "RecursiveProjection",

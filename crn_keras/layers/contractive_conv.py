@@ -30,7 +30,7 @@ class ContractiveConv2D(keras.layers.Layer):
         filters: Channels of the output.
         kernel_size: The window's side, or its height and width.
         strides: The step between windows, or one for each axis.
-        activation: `"maxmin"`, `"relu"`, or `"linear"` or `None` for neither.
+        activation: One of those of `ContractiveDense`.
         padding: `"same"` or `"valid"`, as in `Conv2D`.
         use_bias: Whether to add a bias.
         sum_dtype: As in `ContractiveDense`.
@@ -71,8 +71,8 @@ class ContractiveConv2D(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.filters = arguments.integer("filters", filters)
-        self.kernel_size = _for_both_axes("kernel_size", kernel_size)
-        self.strides = _for_both_axes("strides", strides)
+        self.kernel_size = arguments.pair("kernel_size", kernel_size)
+        self.strides = arguments.pair("strides", strides)
         self.activation = arguments.one_of("activation", activation or "linear", ACTIVATIONS)
         self.padding = arguments.one_of("padding", padding, ("same", "valid"))
         self.use_bias, self.sum_dtype, self.seed = use_bias, sum_dtype, arguments.seed(seed)
@@ -156,13 +156,6 @@ class ContractiveConv2D(keras.layers.Layer):
         options = ("filters", "kernel_size", "strides", "activation", "padding", "use_bias")
         own = {name: getattr(self, name) for name in (*options, "sum_dtype", "seed")}
         return {**super().get_config(), **own}
-
-
-def _for_both_axes(name: str, value: Any) -> tuple[int, ...]:
-    values = value if isinstance(value, Sequence) else (value, value)
-    if len(values) != 2:
-        raise ValueError(f"`{name}` must be one integer or two. Received: {value!r}")
-    return tuple(arguments.integer(name, each) for each in values)
 
 
 def _edges(side: Any, windows: Any, size: int, stride: int) -> tuple[Any, Any]:

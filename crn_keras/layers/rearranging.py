@@ -13,6 +13,12 @@ _GROUPS = 8
 _MOVES = ((1, 1), (-1, 1), (1, 2), (-1, 2))
 
 
+def filled_up(images: Tensor, size: int) -> Tensor:
+    """Add zeros below and to the right, until `size` divides both sides."""
+    below, right = (-side % size for side in images.shape[1:3])
+    return ops.pad(images, [(0, 0), (0, below), (0, right), (0, 0)]) if below or right else images
+
+
 @serializable
 class SpaceToDepth(keras.layers.Layer):
     """Makes each square patch of an image the channels of one place. It keeps every distance.
@@ -43,9 +49,7 @@ class SpaceToDepth(keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         _, rows, columns, depth = self.compute_output_shape(inputs.shape)
-        below, right = (-side % self.size for side in inputs.shape[1:3])
-        if below or right:
-            inputs = ops.pad(inputs, [(0, 0), (0, below), (0, right), (0, 0)])
+        inputs = filled_up(inputs, self.size)
         strips = ops.reshape(inputs, (-1, self.size, columns, depth // self.size))
         return ops.reshape(ops.transpose(strips, (0, 2, 1, 3)), (-1, rows, columns, depth))
 

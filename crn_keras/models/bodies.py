@@ -15,6 +15,7 @@ from crn_keras.layers import (
     InputScaling,
     Jitter,
     MaxMin,
+    NormPooling,
     SpaceToDepth,
 )
 from crn_keras.plumbing import arguments
@@ -59,8 +60,10 @@ def convolutional_body(
     image_shape: Sequence[int],
     *,
     width: int = 128,
-    depth: int = 4,
+    depth: int = 3,
+    pooling: bool = True,
     hidden_units: Sequence[int] = (256, 128),
+    activation: str = "half_abs",
     jitter: float = 0.0,
     mirror: bool = False,
     seed: int | None = None,
@@ -75,7 +78,10 @@ def convolutional_body(
         image_shape: Height, width and, unless it is grey, channels.
         width: The channels of each patch.
         depth: How often they are passed on.
+        pooling: Whether to widen the channels to twice as many then, and take the norm of each
+            over 2 x 2 patches. That learns less by heart.
         hidden_units: The widths of the dense layers on top.
+        activation: One of those of `ContractiveDense`.
         jitter: The share of training images to move, by up to half a patch.
         mirror: Whether to mirror half of the training images. It harms digits and text.
         seed: Fixes the initial weights and the moves.
@@ -91,9 +97,9 @@ def convolutional_body(
         raise ValueError(f"Expected images, channels last. Received: rows of shape {image_shape}")
     depth = arguments.integer("depth", depth)
     patch = math.ceil(math.sqrt(image_shape[0] * image_shape[1]) / _PATCHES_A_SIDE)
-    seeds = arguments.seeds_from(arguments.seed(seed), 3 + len(hidden_units))
+    seeds = arguments.seeds_from(arguments.seed(seed), 4 + len(hidden_units))
 
-    def dense(units: int, activation: str | None = "maxmin", start: Any = None) -> keras.Layer:
+    def dense(units: int, activation: str | None = activation, start: Any = None) -> keras.Layer:
         start = start or keras.initializers.Orthogonal(seed=seeds.pop())
         return ContractiveDense(units, activation, kernel_initializer=start, sum_dtype="float64")
 
@@ -107,7 +113,10 @@ def convolutional_body(
     ]
     for _ in range(depth - 1):
         layers += [dense(width, start="identity"), ChannelShift()]
-    layers += [dense(_CHANNELS_KEPT, None), keras.layers.Flatten(dtype="float32")]
+    if pooling:
+        layers += [dense(2 * width, None), NormPooling(2)]
+    kept = min(width, _CHANNELS_KEPT * (1 + pooling))
+    layers += [dense(kept, None), keras.layers.Flatten(dtype="float32")]
     return _body(image_shape, [*layers, *map(dense, hidden_units)])
 
 

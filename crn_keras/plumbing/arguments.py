@@ -52,3 +52,11 @@ def seeds_from(seed: int, count: int) -> list[int]:
 def seed(value: Any) -> int:
     """Return the seed, or one from the generator that `keras.utils.set_random_seed` seeds."""
     return random.randrange(2**31) if value is None else integer("seed", value, minimum=0)
+
+
+def pair(name: str, value: Any) -> tuple[int, ...]:
+    """Return a height and a width, from those two or from one integer for both."""
+    values = value if isinstance(value, tuple | list) else (value, value)
+    if len(values) != 2:
+        raise ValueError(f"`{name}` must be one integer or two. Received: {value!r}")
+    return tuple(integer(name, each) for each in values)

@@ -198,6 +198,8 @@ _OURS = {
             "image_shape": (32, 32, 3),
             "width": 256,
             "depth": 5,
+            "pooling": False,
+            "activation": "maxmin",
             "jitter": 0.75,
             "mirror": True,
         },

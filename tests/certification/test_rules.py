@@ -22,6 +22,7 @@ from crn_keras.layers import (
     InputScaling,
     Jitter,
     MaxMin,
+    NormPooling,
     SpaceToDepth,
     SVMHead,
 )
@@ -178,6 +179,8 @@ FIXED = {
     "ContractiveConv2D": plain(ContractiveConv2D, 4, 2, 2, shape=(4, 3, 1)),
     "ColumnCurves": plain(ColumnCurves, 2, members=2, knots=4, shape=(3,)),
     "ChannelShift": plain(ChannelShift, shape=(2, 3, 9)),
+    "NormPooling": plain(NormPooling, 3),
+    "half_abs": plain(ContractiveDense, 9, "half_abs", shape=(6,)),
     "SpaceToDepth": plain(SpaceToDepth, 3),
     "Jitter": plain(Jitter),
     "MaxMin": plain(MaxMin),

@@ -21,6 +21,13 @@ def test_max_min_sorts_pairs(width):
     np.testing.assert_allclose(MaxMin()(x), expected, atol=1e-6)
 
 
+def test_half_abs_folds_every_second_unit():
+    layer = ContractiveDense(3, "half_abs", kernel_initializer="identity")
+    np.testing.assert_array_equal(
+        layer(np.float32([[-1, -2, -3], [4, 5, 6]])), [[1, -2, 3], [4, 5, 6]]
+    )
+
+
 def test_starts_contractive_whatever_the_initializer():
     assert largest_hidden_norm(network(kernel_initializer="ones")) <= 1 + 1e-5
 

@@ -74,7 +74,8 @@ def _contractive_dense(layer: ContractiveDense, x: Bound) -> Bound:
 def contractive_activation(layer: ContractiveDense, x: Bound) -> Bound:
     if layer.activation == "maxmin":
         return max_min(layer, x)
-    return activated(keras.activations.get(layer.activation), x)
+    # The others only change signs, or set values to 0.
+    return x if layer.activation == "linear" else x.through(1.0, roundings=0)
 
 
 @register_bound(SVMHead)
