@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from tqdm import tqdm
 
+_FORMAT = "{desc} {percentage:3.0f}% {bar:20} {elapsed}, {remaining} left{postfix}"
+
 
 class Progress(keras.callbacks.Callback):
     """Shows epochs or layers on standard error, with the latest training accuracy."""
@@ -12,19 +14,24 @@ class Progress(keras.callbacks.Callback):
     def __init__(self, title: str, visible: bool) -> None:
         super().__init__()
         self.title, self.visible = title, visible
+        self.bar: Any = None
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self.bar = tqdm(
-            desc=self.title,
-            total=self.params["epochs"],
-            disable=not self.visible,
-            bar_format="{desc} {percentage:3.0f}% {bar:20} {elapsed}, {remaining} left{postfix}",
-            mininterval=1,
-        )
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        # Made here, so that the epochs before a resumption do not count as quick ones.
+        if self.bar is None:
+            self.bar = tqdm(
+                desc=self.title,
+                initial=epoch,
+                total=self.params["epochs"],
+                disable=not self.visible,
+                bar_format=_FORMAT,
+                mininterval=1,
+            )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.bar.set_postfix_str(f"training accuracy {logs['accuracy']:.1%}", refresh=False)
         self.bar.update(epoch + 1 - self.bar.n)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.bar.close()
+        if self.bar is not None:
+            self.bar.close()
