@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so `crn --help` is instant."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -157,6 +158,12 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         "dinov2-112, or small-cnn and small-cnn-shifted, which are trained on yours",
     )
     add(
+        "--image-size",
+        type=_image_size,
+        metavar="N|HxW",
+        help="resize images to N x N, or to a height and a width",
+    )
+    add(
         "--categorical",
         action="append",
         default=[],
@@ -169,3 +176,9 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 def _widths(text: str) -> tuple[int, ...]:
     return tuple(int(width) for width in text.split(","))
+
+
+def _image_size(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d+)(?:\s*[xX,]\s*(\d+))?", text)):
+        raise argparse.ArgumentTypeError(f"expected a size like 64 or 48x64; received {text!r}")
+    return int(found[1]), int(found[2] or found[1])

@@ -10,6 +10,8 @@ from crn_keras.callbacks import SVDProjection
 from crn_keras.distribution.strategies import strategy_of
 
 GROUPED_STEPS = 16
+# A fit of so many steps is cut into this many, for the curves and the backup.
+_ROUNDS = 10
 _BATCH_HOOKS = [name for name in vars(keras.callbacks.Callback) if "batch" in name]
 
 
@@ -52,3 +54,9 @@ def steps_a_pass(rows: int, batch_size: int) -> int:
     """Return the steps of about one pass; of a long one, as many as fill whole calls."""
     steps = math.ceil(rows / batch_size)
     return GROUPED_STEPS * round(steps / GROUPED_STEPS) if steps > 10 * GROUPED_STEPS else steps
+
+
+def in_rounds(steps: int) -> dict[str, int]:
+    """Return the arguments of `fit` for at least this many steps, which fill whole calls."""
+    calls = math.ceil(steps / (_ROUNDS * GROUPED_STEPS))
+    return {"epochs": _ROUNDS, "steps_per_epoch": calls * GROUPED_STEPS}

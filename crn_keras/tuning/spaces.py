@@ -38,6 +38,20 @@ def crn_options(hp: HyperParameters, objective: str, fixed: Collection[str] = ()
     return options
 
 
+def convolutional_options(hp: HyperParameters, fixed: Collection[str] = ()) -> dict[str, Any]:
+    """For a `CRN` on a `convolutional_body`, whose own options are in the next function."""
+    options = crn_options(hp, "radius", [*fixed, "hidden_units", "activation"])
+    return options | {"softness": hp.Float("softness", 0.1, 4.0, sampling="log")}
+
+
+def convolutional_body_options(hp: HyperParameters) -> dict[str, Any]:
+    return {
+        "width": hp.Choice("width", [64, 96, 128, 192, 256]),
+        "depth": hp.Int("depth", 1, 8),
+        "jitter": hp.Float("jitter", 0.0, 1.0, step=0.1),
+    }
+
+
 def table_options(hp: HyperParameters, fixed: Collection[str] = ()) -> dict[str, Any]:
     options: dict[str, Any] = {
         "learning_rate": hp.Float("learning_rate", 7e-4, 6e-3, sampling="log"),

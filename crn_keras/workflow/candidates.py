@@ -1,11 +1,10 @@
 """The presets that a run chooses between: the user's, or ours for data of this size."""
 
-import math
-
 import numpy as np
 
-from crn_keras.descent.grouping import GROUPED_STEPS, steps_a_pass
+from crn_keras.descent.grouping import in_rounds, steps_a_pass
 from crn_keras.workflow.folds import MANY_ROWS, Folds
+from crn_keras.workflow.image_candidates import are_images, image_network
 from crn_keras.workflow.settings import Settings
 from crn_keras.workflow.table_candidates import may_suit_plain_networks, table_network
 from crn_keras.workflow.table_folds import TABLE_CRN, Encodings
@@ -14,8 +13,6 @@ from crn_keras.zoo import PRESETS, Preset
 _FEW_ROWS = 5_000
 _MANY_FEATURES = 256
 _MOST_CURVES = 1024
-# A fit of so many steps is cut into this many, for the curves and the backup.
-_ROUNDS = 10
 
 
 def candidates(encodings: Encodings) -> list[Preset]:
@@ -43,6 +40,8 @@ def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
         presets = [PRESETS[settings.preset]]
     elif settings.model == "crn":
         presets = _dense_networks(folds.rows, folds.final.x[0].size, len(folds.class_names))
+        if are_images(folds.final.x.shape[1:]):
+            presets.append(image_network(folds, _radius(settings, folds), settings.epochs))
     else:
         presets = [Preset(settings.model, settings.model, len(folds.class_names), {"C": None})]
     presets = [_overruled(preset, settings, folds) for preset in presets]
@@ -88,7 +87,7 @@ def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
 def _overruled(preset: Preset, settings: Settings, folds: Folds) -> Preset:
     options = preset.options | settings.given("hidden_units", "C", "depth")
     fit, coder, power = dict(preset.fit), preset.coder, preset.relevance_power
-    if radius := settings.radius or _radius_around_tolerance(settings, folds):
+    if radius := _radius(settings, folds):
         options["radius"] = radius
         options.pop("radius_share", None)
     # Weighted columns buy accuracy with radius, so a user who names a radius gets none.
@@ -104,15 +103,10 @@ def _overruled(preset: Preset, settings: Settings, folds: Folds) -> Preset:
     return preset._replace(options=options, fit=fit, coder=coder, relevance_power=power)
 
 
-def _radius_around_tolerance(settings: Settings, folds: Folds) -> float | None:
-    if not settings.tolerance or settings.radius == 0:
-        return None
+def _radius(settings: Settings, folds: Folds) -> float | None:
+    """Return the user's, or that of a ball around the user's tolerance."""
+    if not settings.tolerance or settings.radius is not None:
+        return settings.radius
     box, rows = folds.encoder.box(settings.tolerance), folds.final.x[:1000]
     squares = np.square(box.widths(rows.reshape(len(rows), -1))).sum(axis=1)
     return float(np.sqrt(np.median(squares) + 2 * len(box.free))) or None
-
-
-def in_rounds(steps: int) -> dict[str, int]:
-    """Return the arguments of `fit` for at least this many steps, which fill whole calls."""
-    calls = math.ceil(steps / (_ROUNDS * GROUPED_STEPS))
-    return {"epochs": _ROUNDS, "steps_per_epoch": calls * GROUPED_STEPS}

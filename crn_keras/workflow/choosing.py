@@ -21,9 +21,9 @@ from crn_keras.zoo import Preset
 logger = logging.getLogger(__name__)
 
 # With fewer held-out errors than this, no other candidate could be told to be better.
-_FEW_ERRORS = 8
+FEW_ERRORS = 8
 # A later candidate has to win by this many standard errors, which chance does not easily give.
-_LEAD_NEEDED = 0.25
+LEAD_NEEDED = 0.25
 # Nor may its probabilities be much worse.
 _LOSS_TOLERATED = 1.1
 
@@ -87,7 +87,9 @@ def best_of(
     logger.info("Validating on held-out rows")
     waiting, best, to_beat, most_loss = list(presets), None, -np.inf, np.inf
     for number, preset in enumerate(waiting, start=1):
-        found = cross_validate(preset, encodings.of(preset).validation, trainer)
+        # A convolutional network has no rival here, and one fold is enough to calibrate on.
+        folds = encodings.of(preset).validation[: 1 if preset.body else None]
+        found = cross_validate(preset, folds, trainer)
         rows, errors = len(found.labels), np.count_nonzero(~found.right)
         logger.info(
             "Candidate %d: %.1f%% of held-out rows right", number, 100 - 100 * errors / rows
@@ -96,8 +98,8 @@ def best_of(
         loss = calibrated_log_loss(found.scores, found.labels)
         if score > to_beat and loss < most_loss:
             best, most_loss = found, loss * _LOSS_TOLERATED
-            to_beat = score + _LEAD_NEEDED * np.sqrt(errors) / rows
-        if errors < _FEW_ERRORS:
+            to_beat = score + LEAD_NEEDED * np.sqrt(errors) / rows
+        if errors < FEW_ERRORS:
             break
         waiting += rivals_of(preset, errors / rows, encodings) if is_open else []
     return best or found

@@ -1,32 +1,31 @@
-"""`report.html`: one page with no script and no outside resource."""
+"""`report.html` and `examples.html`: pages with no script and no outside resource."""
 
 import base64
 import io
 import warnings
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-import PIL.Image
 from matplotlib.figure import Figure
 
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples
-from crn_keras.data.streamed_table import StreamedTable
-from crn_keras.models import CRN, Predictor
+from crn_keras.models import CRN
 from crn_keras.numerics.blocks import RowStore
 from crn_keras.tolerance import in_words
 from crn_keras.workflow import plots
 from crn_keras.workflow.choosing import Finished
 from crn_keras.workflow.evaluation import Predictions
+from crn_keras.workflow.run_folder import EXAMPLES, REPORT
+from crn_keras.workflow.shown_rows import least_certain, nearest_images
 
 _ATTACKED_ROWS = 1000
-_LEAST_CERTAIN = 12
-_COLUMNS_SHOWN = 8
+# An attack on one image costs a convolutional network as much as training on fifty.
+_ATTACKED_IMAGES = 200
 
 
-def render(
+def pages(
     title: str,
     finished: Finished,
     search: dict[str, Any] | None,
@@ -34,8 +33,8 @@ def render(
     test: Examples,
     features: RowStore,
     predictions: Predictions,
-) -> str:
-    """Return the page for a run, from its test rows, their features and their predictions."""
+) -> dict[str, str]:
+    """Return a run's pages by file name, from its test rows, their features and predictions."""
     model, chosen, curves, _ = finished
     truth = model.class_ids(test.labels)
     step = "Round of training" if isinstance(model.classifier, CRN) else "Layer"
@@ -51,39 +50,25 @@ def render(
         figures["effects"] = plots.parameter_effects(scored, search["objective"])
         if search["radius"]:
             figures["trade_off"] = plots.trade_off(scored, search["radius"])
-    attack = None
+    attack, neighbours = None, []
     if predictions.radius is not None:
-        rows = np.random.default_rng(0).permutation(len(truth))[:_ATTACKED_ROWS]
+        most_rows = _ATTACKED_IMAGES if "image_shape" in chosen else _ATTACKED_ROWS
+        rows = np.random.default_rng(0).permutation(len(truth))[:most_rows]
         radius, right = predictions.radius[rows], (predictions.class_id == truth)[rows]
-        effort: dict[str, Any] = {
-            "steps": 10,
-            "rivals": 2,
-            "movable": model.encoder.movable_features(),
-        }
-        distance = minimum_norm_attack(model.classifier, features[rows], **effort).distance
-        figures["certified"] = plots.certified_accuracy(right, radius, model.radius_unit, distance)
+        x, movable = features[rows], model.encoder.movable_features()
+        found = minimum_norm_attack(model.classifier, x, steps=10, rivals=2, movable=movable)
+        unit, distance = model.radius_unit, found.distance
+        figures["certified"] = plots.certified_accuracy(right, radius, unit, distance)
         attack = {"rows": len(rows), "tightness": np.median(radius / np.maximum(distance, 1e-300))}
+        neighbours = nearest_images(model, x, right, radius, found)
 
-    doubted = np.argsort(predictions.probability, kind="stable")[:_LEAST_CERTAIN]
-    shown = test.take(np.sort(doubted)).x
-    shown = shown.load() if isinstance(shown, StreamedTable) else shown
-    least_certain = [
-        {
-            "label": test.labels[row],
-            "predicted": model.class_names[predictions.class_id[row]],
-            "probability": predictions.probability[row],
-            "radius": None if predictions.radius is None else predictions.radius[row],
-            **_show_input(shown, int(np.sum(doubted < row)), row, model),
-        }
-        for row in doubted
-    ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("crn_keras.workflow", "."), autoescape=True
     )
     templates.filters["percent"] = "{:.1%}".format
     templates.filters["in_words"] = in_words
     templates.filters["figure"] = "{:.3g}".format
-    return templates.get_template("report.html.jinja").render(
+    report = templates.get_template(f"{REPORT}.jinja").render(
         title=title,
         model_name=type(model.classifier).__name__,
         metrics=metrics,
@@ -93,8 +78,14 @@ def render(
         search=search,
         notes=model.encoder.notes,
         scales=model.encoder.column_scales() if attack else {},
-        least_certain=least_certain,
     )
+    examples = templates.get_template(f"{EXAMPLES}.jinja").render(
+        title=title,
+        unit=metrics.get("radius_unit"),
+        neighbours=neighbours,
+        least_certain=least_certain(model, test, predictions),
+    )
+    return {REPORT: report, EXAMPLES: examples}
 
 
 def _as_uri(figure: Figure) -> str:
@@ -108,29 +99,3 @@ def _as_uri(figure: Figure) -> str:
             file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type", "Format"))
         )
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
-
-
-def _show_input(x: Any, row: int, test_row: int, model: Predictor) -> dict[str, str]:
-    if hasattr(x, "iloc"):
-        used = [name for name in x.columns if name in model.encoder.fields()]
-        cells = [f"{name} = {str(x[name].iloc[row])[:40]}" for name in used[:_COLUMNS_SHOWN]]
-        more = ", …" if len(used) > _COLUMNS_SHOWN else ""
-        return {"text": f"Row {x.index[row]}: {', '.join(cells)}{more}"}
-    value = x[row]
-    if isinstance(value, Path | bytes):
-        image = PIL.Image.open(io.BytesIO(value) if isinstance(value, bytes) else value).convert(
-            "RGB"
-        )
-    elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4)):
-        pixels = 255 * ((value.astype(float) - value.min()) / (np.ptp(value) or 1))
-        image = PIL.Image.fromarray(
-            pixels.astype(np.uint8).squeeze(2)
-            if value.shape[2:] == (1,)
-            else pixels.astype(np.uint8)
-        )
-    else:
-        return {"text": f"Test row {test_row}"}
-    image.thumbnail((64, 64))
-    image.save(file := io.BytesIO(), "PNG")
-    uri = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
-    return {"image": uri, "text": value.name if isinstance(value, Path) else f"Test row {test_row}"}

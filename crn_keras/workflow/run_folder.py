@@ -15,13 +15,8 @@ from crn_keras.data.examples import Layout
 from crn_keras.plumbing.files import UNFINISHED, flush_to_disk, staging_folder
 
 FORMAT_VERSION = 1
-MODEL, METRICS, RECORD, REPORT, SERVING = (
-    "model.keras",
-    "metrics.json",
-    "run.json",
-    "report.html",
-    "serving",
-)
+MODEL, METRICS, RECORD, SERVING = "model.keras", "metrics.json", "run.json", "serving"
+REPORT, EXAMPLES = "report.html", "examples.html"
 _INCOMING = ".incoming"
 
 

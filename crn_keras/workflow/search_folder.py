@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from crn_keras import data
+from crn_keras.data.encoders.images import SMALL_SIZE, ImageEncoder
+from crn_keras.descent.grouping import in_rounds
 from crn_keras.plumbing.files import UNFINISHED, write_atomically
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Score
 from crn_keras.workflow.backup import digest_of
-from crn_keras.workflow.candidates import in_rounds, plain_candidates
-from crn_keras.workflow.settings import Search
+from crn_keras.workflow.candidates import plain_candidates
+from crn_keras.workflow.settings import Search, Settings
 from crn_keras.workflow.table_folds import Encodings
 from crn_keras.zoo import Preset
 
@@ -36,14 +38,14 @@ class SearchFolder:
     """
 
     def __init__(self, out: Path, encodings: Encodings, search: Search) -> None:
-        self.path = out.resolve().with_name(f"{out.resolve().name}.search")
-        self._former_file = self.path.with_name(f"{self.path.name}.json")
+        self.path, self._former_file = _places(out)
         self._encodings, self._settings = encodings, encodings.settings
         given = dataclasses.asdict(self._settings) | {
             "folds": search.folds,
             "certified_at": search.certified_at,
         }
-        del given["preset"]
+        # The digest shows the size of images.
+        del given["preset"], given["image_size"]
         if given["tolerance"] is None:
             del given["tolerance"]
         digest = digest_of(encodings.first.final.x, encodings.first.final.labels)
@@ -120,6 +122,27 @@ class SearchFolder:
         fit = {"epochs": epochs, "steps_per_epoch": steps // epochs} if epochs else in_rounds(steps)
         fit["batch_size"] = batch_size
         return preset._replace(options=preset.options | options, fit=fit, relevance_power=power)
+
+
+def encoded_for(
+    out: Path, examples: data.Examples, settings: Settings, search: Search
+) -> Encodings:
+    """Encode the rows. A search that began when all large images became 32 x 32 goes on so."""
+    encodings, (folder, former_file) = Encodings(examples, settings, search), _places(out)
+    files = [file for file in (former_file, folder / _RECORD) if file.exists()]
+    is_fitted = settings.leaves_body_open and not settings.image_size
+    if files and is_fitted and isinstance(encodings.first.encoder, ImageEncoder):
+        with _damage_named(files[0]):
+            digest = json.loads(files[0].read_text(encoding="utf-8"))["identity"]["data"]
+        if digest != digest_of(encodings.plain.final.x, encodings.plain.final.labels):
+            return Encodings(examples, dataclasses.replace(settings, image_size=SMALL_SIZE), search)
+    return encodings
+
+
+def _places(out: Path) -> tuple[Path, Path]:
+    """Return the folder of a run's search, and the file of the former formats."""
+    folder = out.resolve().with_name(f"{out.resolve().name}.search")
+    return folder, folder.with_name(f"{folder.name}.json")
 
 
 @contextlib.contextmanager

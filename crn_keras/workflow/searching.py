@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import keras_tuner
 import numpy as np
 
+from crn_keras.descent.grouping import in_rounds
 from crn_keras.numerics.blocks import is_on_disk
 from crn_keras.tuning import spaces
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Values
 from crn_keras.tuning.workers import run_workers
-from crn_keras.workflow.candidates import in_rounds
+from crn_keras.workflow.auditions import shortlist
 from crn_keras.workflow.choosing import best_of, cross_validate
 from crn_keras.workflow.fitting import Trainer
 from crn_keras.workflow.folds import Fold
@@ -63,9 +64,12 @@ class Space(NamedTuple):
             hp.Choice("width", sorted({*spaces.STACK_WIDTHS, preset.options["width"]}))
             options = spaces.r2svm_options(hp, [*self.fixed, "depth"])
             return preset._replace(options=preset.options | options)
-        preset = preset._replace(
-            options=preset.options | spaces.crn_options(hp, "radius", self.fixed)
-        )
+        if preset.body:
+            options = spaces.convolutional_options(hp, self.fixed)
+            preset = preset._replace(body=preset.body | spaces.convolutional_body_options(hp))
+        else:
+            options = spaces.crn_options(hp, "radius", self.fixed)
+        preset = preset._replace(options=preset.options | options)
         if self.has_columns:
             power = hp.Choice("emphasis", [0.0, 0.25, 0.5, 0.75, 1.0])
             preset = preset._replace(relevance_power=power)
@@ -82,6 +86,7 @@ class Space(NamedTuple):
             first, *later = known["hidden_units"]
             known.update(depth=1 + len(later), first_units=first, later_units=(later or [first])[0])
             known.update(emphasis=self.default.relevance_power, steps=self._steps)
+        known |= self.default.body or {}
         hp.values |= {name: known[name] for name in hp.values if known.get(name) is not None}
         return hp
 
@@ -125,10 +130,7 @@ def search_around(
     if not encodings.first.validation:
         raise ValueError(f"{encodings.first.rows} rows are too few to hold any out for a search.")
     folder = SearchFolder(out, encodings, search)
-    is_settled = len(presets) == 1 and presets[0].model == "crn"
-    default = folder.default or (
-        presets[0] if is_settled else best_of(presets, encodings, trainer).preset
-    )
+    default = folder.default or _best_default(presets, encodings, trainer, search)
     folds, radius = encodings.of(default), search.certified_at or settings.radius
     fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
     if default.model == TABLE_CRN:
@@ -161,6 +163,14 @@ def search_around(
         preset = _at_depth(preset, int(winner["metrics"]["depth"]))
     record = {"objective": objective, "radius": radius, "winner": trials.index(winner)}
     return [preset], {**record, "trials": trials}
+
+
+def _best_default(
+    presets: Sequence[Preset], encodings: Encodings, trainer: Trainer, search: Search
+) -> Preset:
+    presets = shortlist(presets, encodings, trainer, search.certified_at)
+    is_settled = len(presets) == 1 and presets[0].model == "crn"
+    return presets[0] if is_settled else best_of(presets, encodings, trainer).preset
 
 
 def _at_depth(preset: Preset, depth: int) -> Preset:

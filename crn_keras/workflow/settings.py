@@ -14,6 +14,7 @@ MODELS = {
     "linear-svm": ("C", "codes"),
     "dcn": ("C", "depth", "codes"),
 }
+_LARGEST_IMAGE_SIDE = 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Settings:
         depth: Number of layers.
         codes: Size of a codebook to encode the features with first; by patches, for images.
         backbone: A network that turns images into features.
+        image_size: The height and width to bring images to, or one side for both.
         categorical: Columns to treat as categories.
         ignore: Columns to leave out.
     """
@@ -48,6 +50,7 @@ class Settings:
     depth: int | None = None
     codes: int | None = None
     backbone: str | None = None
+    image_size: Any = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 
@@ -59,6 +62,13 @@ class Settings:
         object.__setattr__(self, "backbone", self.backbone or (preset and preset.backbone))
         own = MODELS[arguments.one_of("model", self.model, MODELS)]
         arguments.integer("seed", self.seed, minimum=0)
+        if self.image_size is not None:
+            size = arguments.pair("image_size", self.image_size)
+            if max(size) > _LARGEST_IMAGE_SIDE:
+                raise ValueError(
+                    f"`image_size` must be at most {_LARGEST_IMAGE_SIDE}. Received: {max(size)}"
+                )
+            object.__setattr__(self, "image_size", size)
         for name in sorted({name for names in MODELS.values() for name in names}):
             value = getattr(self, name)
             arguments.unused(name, value, name not in own, f"the model {self.model}")
@@ -71,7 +81,13 @@ class Settings:
 
     @property
     def of_the_encoder(self) -> dict[str, Any]:
-        return self.given("categorical", "ignore", "backbone", "seed")
+        # Only the convolutional body costs little more on more pixels.
+        given = self.given("categorical", "ignore", "backbone", "image_size", "seed")
+        return given | {"fit_size": self.leaves_body_open}
+
+    @property
+    def leaves_body_open(self) -> bool:
+        return self.model == "crn" and not (self.preset or self.backbone)
 
     def given(self, *names: str) -> dict[str, Any]:
         """Return those of the named settings that are not left open."""

@@ -44,7 +44,7 @@ class Encodings:
 
     def __init__(self, examples: Examples, settings: Settings, search: Search | None) -> None:
         self.examples, self.settings, self._search = examples, settings, search
-        is_open = settings.model == "crn" and not (settings.preset or settings.backbone)
+        is_open = settings.leaves_body_open and not settings.image_size
         columns: dict[str, Any] = settings.given("categorical", "ignore")
         encoder = (
             coding_encoder_for(examples.x, names=examples.names, **columns) if is_open else None

@@ -16,6 +16,7 @@ from crn_keras.models import Predictor
 from crn_keras.numerics.blocks import blocks_of
 from crn_keras.plumbing import arguments
 from crn_keras.workflow import evaluation, report, run_folder
+from crn_keras.workflow.auditions import shortlist
 from crn_keras.workflow.backup import Backup
 from crn_keras.workflow.baselines import baselines
 from crn_keras.workflow.candidates import candidates
@@ -70,7 +71,13 @@ def train(
     with contextlib.nullcontext() if placement.worker else run_folder.claimed(out, overwrite):
         splits = source if isinstance(source, Splits) else data.load(source, label)
         training, test = _training_and_test(splits, settings.seed)
-        encodings = Encodings(training, settings, search)
+        if search:
+            # Imported here, since keras-tuner takes a second to load.
+            from crn_keras.workflow import search_folder, searching
+
+            encodings = search_folder.encoded_for(out, training, settings, search)
+        else:
+            encodings = Encodings(training, settings, None)
         presets, trials, folds = candidates(encodings), None, encodings.first
         _describe(splits, folds, test)
         # Before training, so that a bad test row does not cost the wait.
@@ -79,10 +86,9 @@ def train(
         backup = Backup(run_folder.resume_folder(out), settings, placement)
         trainer = Trainer(verbose, backup, strategy)
         if search:
-            # Imported here, since keras-tuner takes a second to load.
-            from crn_keras.workflow.searching import search_around
-
-            presets, trials = search_around(presets, encodings, trainer, search, out)
+            presets, trials = searching.search_around(presets, encodings, trainer, search, out)
+        else:
+            presets = shortlist(presets, encodings, trainer)
         finished = finish(presets, encodings, trainer, is_open=not search)
         if placement.worker:
             return {}
@@ -110,8 +116,9 @@ def train(
                 class_names=folds.class_names,
                 columns=model.encoder.notes,
             )
-            page = report.render(out.name, finished, trials, metrics, test, test_x, predictions)
-            (folder / run_folder.REPORT).write_text(page, encoding="utf-8")
+            pages = report.pages(out.name, finished, trials, metrics, test, test_x, predictions)
+            for name, page in pages.items():
+                (folder / name).write_text(page, encoding="utf-8")
         backup.remove()
     return metrics
 
@@ -137,8 +144,8 @@ def fit_predictor(
     examples: Examples, settings: Settings | None = None, *, verbose: bool = False
 ) -> Predictor:
     """Learn preprocessing, a classifier and its calibration from all of `examples`."""
-    encodings = Encodings(examples, settings or Settings(), None)
-    return finish(candidates(encodings), encodings, Trainer(verbose)).model
+    encodings, trainer = Encodings(examples, settings or Settings(), None), Trainer(verbose)
+    return finish(shortlist(candidates(encodings), encodings, trainer), encodings, trainer).model
 
 
 def _training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:

@@ -59,6 +59,7 @@ def test_digits_in_a_new_process_with_no_start_up_noise(tmp_path):
         "metrics.json",
         "run.json",
         "report.html",
+        "examples.html",
         "serving",
     }
     assert json.loads((run / "metrics.json").read_text())["accuracy"] > 0.96

@@ -33,6 +33,8 @@ def encoder_for(
     categorical: Collection[str] = (),
     ignore: Collection[str] = (),
     backbone: str | None = None,
+    image_size: tuple[int, ...] | None = None,
+    fit_size: bool = False,
     labels: np.ndarray | None = None,
     seed: int = 0,
     names: Sequence[str] = (),
@@ -44,6 +46,9 @@ def encoder_for(
         categorical: Columns to treat as categories, whatever they hold.
         ignore: Columns to leave out.
         backbone: A network that turns images into features.
+        image_size: The height and width to bring images to.
+        fit_size: Whether, without it, large image files get a size that suits their number and
+            shape. Otherwise they become 32 x 32.
         labels: The class index of each row, for a backbone that is trained on these images.
         seed: Fixes that training.
         names: Those of an array's columns.
@@ -51,15 +56,17 @@ def encoder_for(
     x = x.sample() if isinstance(x, StreamedTable) else x
     is_table = isinstance(x, pd.DataFrame)
     arguments.unused("backbone", backbone, is_table, "a table")
+    arguments.unused("image_size", image_size, is_table, "a table")
     for name, columns in (("categorical", categorical), ("ignore", ignore)):
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
         return table_encoder_for(x, categorical, ignore, one_hot=True)
     x = as_rows(x)
     if backbone in small_cnn.SHIFTS:
-        return small_cnn_encoder_for(x, backbone, labels, seed)
-    if backbone or x.ndim == 1:
-        return image_encoder_for(x, backbone)
+        return small_cnn_encoder_for(x, backbone, labels, seed, image_size)
+    arguments.unused("image_size", image_size, bool(backbone), f"the backbone {backbone}")
+    if backbone or image_size or x.ndim == 1:
+        return image_encoder_for(x, backbone, image_size, fit_size)
     return array_encoder_for(x).replaced(names=names)
 
 

@@ -18,8 +18,11 @@ from crn_keras.data.feature_cache import FeatureCache
 from crn_keras.numerics.blocks import blocks_of
 from crn_keras.runtime.backend import Tensor, compiled, serializable
 
-_LARGEST_SIDE = 64
-_MIXED_SIDE = 32
+# Images that share a size up to this keep it.
+_KEPT_SIDE = 64
+SMALL_SIZE = (32, 32)
+# A fitted size gives all images together about as many pixels as CIFAR-10 has.
+_PIXELS_IN_ALL, _LARGEST_SIDE, _SIDE_STEP = 52_000_000, 128, 8
 _MOST_PIXELS = 100_000_000
 
 
@@ -211,40 +214,61 @@ class ImageEncoder(Encoder):
         return cls(**{**config, "network": network, "white": white})
 
 
-def image_encoder_for(images: np.ndarray, backbone: str | None) -> ImageEncoder:
-    """Choose a size: the backbone's; else the images' own if small and shared; else 32 x 32."""
+def image_encoder_for(
+    images: np.ndarray,
+    backbone: str | None,
+    size: tuple[int, ...] | None = None,
+    fit_size: bool = False,
+) -> ImageEncoder:
+    """Take the backbone's size, the one given, or the images' own if it is small and shared.
+
+    Other images become 32 x 32, or with `fit_size` as large as their number allows.
+    """
     if images.ndim == 2:
-        raise ValueError(f"A backbone needs images. Received: rows of shape {images.shape[1:]}")
+        raise ValueError(f"Expected images. Received: rows of shape {images.shape[1:]}")
     is_from_0_to_1 = images.dtype.kind == "f" and all(b.max() <= 1 for b in blocks_of(images))
     white = 1.0 if is_from_0_to_1 else 255.0
     if backbone:
         network = backbones.load(backbone)
         return ImageEncoder(network.input_shape[1:], backbone, network, white)
-    if images.ndim > 1:
-        size = images.shape[1:3] if max(images.shape[1:3]) <= _LARGEST_SIDE else (_MIXED_SIDE,) * 2
-        return ImageEncoder((*size, 3 if images.shape[3:] > (1,) else 1), white=white)
-    sizes, grey = set(), True
-    for image in images:
-        try:
-            with PIL.Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as header:
-                limits.refuse_above(
-                    _MOST_PIXELS, header.height * header.width, "pixels in one image"
-                )
-                sizes.add((header.height, header.width))
-                grey = grey and PIL.Image.getmodebase(header.mode) == "L"
-        except OSError, PIL.Image.DecompressionBombError:
-            raise ValueError(f"Cannot decode {_describe(image)}.") from None
-    size = sizes.pop()
-    if sizes or max(size) > _LARGEST_SIDE:
-        size = (_MIXED_SIDE, _MIXED_SIDE)
-    return ImageEncoder((*size, 1 if grey else 3))
+    shapes = np.array([(*images.shape[1:], 1)[:3]] if images.ndim > 1 else [*map(_shape, images)])
+    sizes = shapes[:, :2]
+    if not size and (sizes == sizes[0]).all() and sizes.max() <= _KEPT_SIDE:
+        size = tuple(sizes[0].tolist())
+    size = size or (_fitted_size(sizes, len(images)) if fit_size else SMALL_SIZE)
+    return ImageEncoder((*size, 3 if shapes[:, 2].max() > 1 else 1), white=white)
 
 
-def small_cnn_encoder_for(images: Any, backbone: str, labels: Any, seed: int) -> ImageEncoder:
+def _fitted_size(sizes: np.ndarray, count: int) -> tuple[int, ...]:
+    """Return the typical size, shrunk to what this many images can afford, but not below 32."""
+    typical = np.median(sizes, axis=0)
+    side = np.sqrt(typical.prod())
+    wanted = max(min(side, np.sqrt(_PIXELS_IN_ALL / count), _LARGEST_SIDE), SMALL_SIZE[0])
+    steps = np.maximum(np.round(typical * wanted / side / _SIDE_STEP), 1)
+    return tuple(_SIDE_STEP * int(number) for number in steps)
+
+
+def _shape(image: Any) -> tuple[int, int, int]:
+    """Read the height, the width and the number of colours from a file's header."""
+    try:
+        with PIL.Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as header:
+            limits.refuse_above(_MOST_PIXELS, header.height * header.width, "pixels in one image")
+            return (
+                header.height,
+                header.width,
+                1 if PIL.Image.getmodebase(header.mode) == "L" else 3,
+            )
+    except OSError, PIL.Image.DecompressionBombError:
+        raise ValueError(f"Cannot decode {_describe(image)}.") from None
+
+
+def small_cnn_encoder_for(
+    images: Any, backbone: str, labels: Any, seed: int, size: tuple[int, ...] | None
+) -> ImageEncoder:
     """Train the CRN paper's small CNN on labelled images, and encode with it."""
     if labels is None:
         raise ValueError(f"The backbone {backbone} is trained on the images, so it needs `labels`.")
-    plain = image_encoder_for(images, None)
+    plain = image_encoder_for(images, None, size)
     return ImageEncoder(plain.shape, backbone, white=plain.white).relearned(images, labels, seed)
 
 
