@@ -4,22 +4,31 @@ import numpy as np
 from common import argument_parser, load_pixels, print_header, print_row, timed
 
 import crn_keras
-from crn_keras.certification import minimum_norm_attack
+from crn_keras.certification.attack import Attack, minimum_norm_attack
 
 
-def foolbox_distances(model, x, labels):
+def foolbox_examples(model, x, labels, steps):
     import foolbox
     import tensorflow as tf
 
-    wrapped = foolbox.TensorFlowModel(model, bounds=(-1, 2))
-    attacks = {
-        "DDN": foolbox.attacks.DDNAttack(steps=200),
-        "FMN": foolbox.attacks.L2FMNAttack(steps=200),
-    }
+    wrapped = foolbox.TensorFlowModel(tf.function(model, autograph=False), bounds=(-1, 2))
+    attacks = {"DDN": foolbox.attacks.DDNAttack, "FMN": foolbox.attacks.L2FMNAttack}
     for name, attack in attacks.items():
-        examples, _, success = attack(wrapped, tf.constant(x), tf.constant(labels), epsilons=None)
-        distances = np.linalg.norm(examples.numpy().astype(np.float64) - x, axis=1)
-        yield f"Foolbox {name}", np.where(success, distances, np.inf)
+        given = wrapped, tf.constant(x), tf.constant(labels)
+        examples, _, success = attack(steps=steps)(*given, epsilons=None)
+        changes = (examples.numpy().astype(np.float64) - x).reshape(len(x), -1)
+        distances = np.where(success, np.linalg.norm(changes, axis=1), np.inf)
+        yield f"Foolbox {name}", Attack(distances, examples.numpy())
+
+
+def print_attacks(radii, distances_by_name):
+    print_header(
+        "Attack", "Images", "Label changed", "Certificates broken", "Median radius / distance"
+    )
+    for name, distances in distances_by_name.items():
+        own = radii[: len(distances)]
+        counts = len(distances), np.isfinite(distances).sum(), np.sum(distances < own)
+        print_row(name, *counts, f"{np.median(own / distances):.3f}")
 
 
 def main():
@@ -34,16 +43,8 @@ def main():
     print(f"10,000 images: certify {certify_seconds:.2f} s, attack {attack_seconds:.1f} s")
 
     sample = slice(options.sample)
-    print_header(
-        "Attack", "Images", "Label changed", "Certificates broken", "Median radius / distance"
-    )
-    for name, distances in [
-        ("ours", attack.distance),
-        *foolbox_distances(model, x_test[sample], labels[sample]),
-    ]:
-        own = radii[: len(distances)]
-        counts = len(distances), np.isfinite(distances).sum(), np.sum(distances < own)
-        print_row(name, *counts, f"{np.median(own / distances):.3f}")
+    attacks = {"ours": attack, **dict(foolbox_examples(model, x_test[sample], labels[sample], 200))}
+    print_attacks(radii, {name: found.distance for name, found in attacks.items()})
 
 
 if __name__ == "__main__":

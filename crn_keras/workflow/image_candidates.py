@@ -10,7 +10,7 @@ _SMALLEST_SIDE = 8
 _FEW_IMAGES = 5000
 _SIZE = {"width": 128, "depth": 3}
 # Training sees about this many images, within these numbers of passes.
-_IMAGES_SEEN, _FEWEST_PASSES, _MOST_PASSES = 550_000, 3, 30
+_IMAGES_SEEN, _FEWEST_PASSES, _MOST_PASSES = 900_000, 3, 30
 # As shares of the gap between the classes: the default target, and the width of the loss's corner.
 _RADIUS_SHARE, _CORNER_SHARE = 0.04, 0.06
 _SHARPEST_CORNER = 0.1
@@ -35,7 +35,7 @@ def image_network(folds: Folds, radius: float | None, epochs: int | None) -> Pre
         "learning_rate": 3e-3,
     }
     # Moved images only slow down a fit that is too short to learn its images by heart.
-    jitter = round(float(np.clip((passes - 10) / 40, 0, 0.75)), 1)
+    jitter = round(float(np.clip((passes - 4) / 36, 0, 0.75)), 1)
     body = {"image_shape": folds.final.x.shape[1:], **_SIZE, "jitter": jitter}
     size = 256 if folds.rows > _FEW_IMAGES else 64
     fit = {"batch_size": size, **in_rounds(int(passes * folds.rows / size))}
