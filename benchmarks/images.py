@@ -43,14 +43,12 @@ def fashion(folder):
 
 
 def steps(folder):
-    """The body's own products, forward and backward, against one large product."""
-    import keras
-
+    """The body's own products, forward and backward, against a large one in NumPy."""
     from crn_keras.layers import ContractiveDense
     from crn_keras.models import CRN, convolutional_body
 
     x, y = (part[:4096] for part in load_images("cifar10", folder)[:2])
-    x, square = x / np.float32(255), keras.random.normal((4096, 4096))
+    x, square = x / np.float32(255), np.ones((3072, 3072), np.float32)
     print_header("Width", "Images a second", "GFLOP/s", "Of a large product's rate")
     for width in (128, 256):
         body = convolutional_body(x.shape[1:], width=width, mirror=True, seed=0)
@@ -62,8 +60,8 @@ def steps(folder):
         fits, products = [], []
         for count in (16, 64, 64):
             fits.append(timed(model.fit, x, y, 256, steps_per_epoch=count, verbose=0)[0])
-            products.append(timed(keras.ops.matmul, square, square)[0])
-        speed, best = 64 * 256 / min(fits[1:]), 2 * 4096**3 / min(products)
+            products.append(timed(np.matmul, square, square)[0])
+        speed, best = 64 * 256 / min(fits[1:]), 2 * len(square) ** 3 / min(products)
         rate = speed * operations
         print_row(width, f"{speed:,.0f}", f"{rate / 1e9:.0f}", f"{rate / best:.0%}")
 

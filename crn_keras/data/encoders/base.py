@@ -18,6 +18,8 @@ from crn_keras.runtime.backend import Tensor, float64_allowed
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"
 _FLOAT64_ROUNDOFF = 2.0**-53
+# A run holds features up to three times: whole, as a fold, and as a tensor.
+_MOST_BYTES_HELD = 2**29
 
 
 class Field(NamedTuple):
@@ -90,8 +92,8 @@ class Encoder(keras.layers.Layer):
         return np.concatenate(list(self.feature_batches(x)))
 
     def stored_features(self, x: Any) -> RowStore:
-        """Like `features`, but on disk if the inputs are, or if they would take over a gibibyte."""
-        return collect(self.feature_batches(x), 0 if _is_streamed(x) else 2**30)
+        """Like `features`, but on disk if the inputs are, or if they would be large."""
+        return collect(self.feature_batches(x), 0 if _is_streamed(x) else _MOST_BYTES_HELD)
 
     def standardised(self, values: Tensor, shift: np.ndarray, divisor: np.ndarray) -> Tensor:
         """Return `(values - shift) / divisor`. Only the result is narrowed to float32."""
