@@ -28,6 +28,7 @@ class Column(NamedTuple):
         zero: The feature of the number 0.
         categories: How many there are, with the one for unseen values. A number has none.
         is_one_hot: Whether each known category has a feature, as opposed to one code for all.
+        flag: The position of the feature that is 1 where a number is missing, if there is one.
     """
 
     name: str
@@ -36,6 +37,20 @@ class Column(NamedTuple):
     zero: float = 0.0
     categories: int = 0
     is_one_hot: bool = False
+    flag: int | None = None
+
+    @property
+    def place(self) -> list[int]:
+        """The positions of all its features."""
+        own = range(self.start, self.start + (self.categories - 1 if self.is_one_hot else 1))
+        return [*own] if self.flag is None else [*own, self.flag]
+
+    def values_in(self, x: np.ndarray) -> np.ndarray:
+        """Return one value for each row of features: a category's code, a number, or NaN."""
+        if self.is_one_hot:
+            return x[:, self.place] @ np.arange(1, self.categories)
+        values = x[:, self.start]
+        return values if self.flag is None else np.where(x[:, self.flag], np.nan, values)
 
     def features_of(self, category: int) -> np.ndarray:
         """Return the features of a category. That of unseen values is 0."""
