@@ -17,7 +17,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from crn_keras import data, workflow
-from crn_keras.workflow.folds import hold_out
+from crn_keras.workflow.splitting import hold_out
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 LABELS = {

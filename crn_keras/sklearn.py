@@ -1,5 +1,6 @@
 """scikit-learn estimators, for `Pipeline`, `GridSearchCV` and the like."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import scipy.special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
@@ -18,15 +20,20 @@ from sklearn.utils.validation import (
 from crn_keras import workflow
 from crn_keras.certification import Certificate, certify, headroom
 from crn_keras.data import Examples
+from crn_keras.data.columns import IDENTIFIER
+from crn_keras.feeding.reading import checked_weights
+from crn_keras.numerics.validation import Bonds
+from crn_keras.workflow.splitting import comparing_encoder, in_one_order
 
 # Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
 _BLOCK_ROWS = 256
 # Either stays as it is, and anything else becomes the first.
 _FLOATS = [np.float64, np.float32]
+_MOST_REPEATS = 4
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
-    """Trains as `crn train` does. A DataFrame may have text columns and missing cells.
+    """Trains as `crn train --metric accuracy` does. A DataFrame may have text and gaps.
 
     Attributes:
         classes_: The labels.
@@ -35,11 +42,19 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     _model: str
 
-    def fit(self, X: Any, y: Any) -> _Classifier:
-        """Learn the preprocessing, the classifier and its calibration."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> _Classifier:
+        """Learn the preprocessing, the classifier and its calibration. The rows' order is ignored.
+
+        Args:
+            X: The rows.
+            y: Their labels.
+            sample_weight: A weight for each row. Small whole numbers act as repeats do.
+            groups: A value for each row. Rows with the same are held out together.
+        """
         options = self.get_params()
         seed = int(check_random_state(options.pop("random_state")).randint(2**31 - 2))
-        settings = workflow.Settings(model=self._model, seed=seed, **options)
+        class_weight = options.pop("class_weight")
+        settings = workflow.Settings(model=self._model, seed=seed, metric="accuracy", **options)
         if _is_mixed_table(X):
             validate_data(self, X, y, skip_check_array=True)
             y = column_or_1d(y, warn=True)
@@ -49,10 +64,23 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             X, y = validate_data(self, X, y, dtype=_FLOATS)
             self._takes_table = False
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
-        names = tuple(getattr(self, "feature_names_in_", ()))
-        examples = Examples(X, y.astype(str).astype(object), names)
-        self.model_ = workflow.fit_predictor(examples, settings)
+        rows, weights = _counted(sample_weight, len(y))
+        if groups is not None:
+            check_consistent_length(y, groups)
+            groups = pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0]
+        names, labels = tuple(getattr(self, "feature_names_in_", ())), y.astype(str).astype(object)
+        encoder = comparing_encoder(X, settings) if self._takes_table else None
+        if encoder:
+            # Found now, since the rows are about to lose their order.
+            numbering = [n for n, note in encoder.notes.items() if note.startswith(IDENTIFIER)]
+            settings = dataclasses.replace(settings, ignore=tuple(numbering))
+        self.classes_ = np.unique(y[rows])
+        if class_weight is not None:
+            by_class = compute_class_weight(class_weight, classes=self.classes_, y=y[rows])
+            weights = weights * by_class[np.searchsorted(self.classes_, y[rows])]
+        examples = Examples(X, labels, names, Bonds(groups)).take(rows)
+        examples = dataclasses.replace(examples, weights=None if (weights == 1).all() else weights)
+        self.model_ = workflow.fit_predictor(in_one_order(examples, encoder), settings)
         self._columns = self.model_.class_ids(self.classes_.astype(str))
         return self
 
@@ -83,6 +111,17 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return scipy.special.softmax(self._scores(X) * self.model_.sharpness, axis=1)
 
 
+def _counted(sample_weight: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that count, and their weights. Small whole ones become repeats."""
+    weights = checked_weights(None if sample_weight is None else np.asarray(sample_weight), count)
+    if np.ndim(sample_weight) > 1 or not weights.any():
+        raise ValueError("Expected one sample weight a row, and not all weights zero.")
+    if (weights % 1).any() or weights.mean() > _MOST_REPEATS:
+        return np.flatnonzero(weights), weights[weights > 0]
+    rows = np.repeat(np.arange(count), weights.astype(int))
+    return rows, np.ones(len(rows))
+
+
 def _is_mixed_table(X: Any) -> bool:
     if not isinstance(X, pd.DataFrame):
         return False
@@ -105,6 +144,7 @@ class CRNClassifier(_Classifier):
         tolerance: How far the columns may be off; see `crn_keras.headroom`. It is trained for that.
         hidden_units: The widths of the hidden layers.
         epochs: Passes over the data.
+        class_weight: A weight for each label, or `"balanced"`.
         random_state: Fixes the result.
 
     Example:
@@ -125,12 +165,14 @@ class CRNClassifier(_Classifier):
         tolerance: Any = None,
         hidden_units: tuple[int, ...] | None = None,
         epochs: int | None = None,
+        class_weight: Any = None,
         random_state: Any = None,
     ) -> None:
         self.radius = radius
         self.tolerance = tolerance
         self.hidden_units = hidden_units
         self.epochs = epochs
+        self.class_weight = class_weight
         self.random_state = random_state
 
     def certify(self, X: Any) -> Certificate:
@@ -152,14 +194,21 @@ class R2SVMClassifier(_Classifier):
     Args:
         C: Weight of the summed loss, as in `LinearSVC`.
         depth: Number of stacked SVMs.
+        class_weight: A weight for each label, or `"balanced"`.
         random_state: Fixes the result.
     """
 
     _model = "r2svm"
 
     def __init__(
-        self, *, C: float | None = None, depth: int | None = None, random_state: Any = None
+        self,
+        *,
+        C: float | None = None,
+        depth: int | None = None,
+        class_weight: Any = None,
+        random_state: Any = None,
     ) -> None:
         self.C = C
         self.depth = depth
+        self.class_weight = class_weight
         self.random_state = random_state

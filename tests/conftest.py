@@ -37,7 +37,15 @@ if keras.backend.backend() == "tensorflow":
 
 # These train many tiny models, whose graphs take longer to optimise than to run.
 UNOPTIMISED = {"models", "released", "reproduce", "tuning", "searching", "docs", "sklearn"}
-UNOPTIMISED |= {"callbacks", "constraints", "losses", "metrics", "optimizers", "images"}
+UNOPTIMISED |= {
+    "callbacks",
+    "constraints",
+    "losses",
+    "metrics",
+    "optimizers",
+    "images",
+    "decisions",
+}
 
 
 def pytest_collection_finish():

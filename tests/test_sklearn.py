@@ -59,3 +59,24 @@ def test_a_certificate_scores_the_estimators_own_labels(classes):
     labels = np.array(classes)[y]
     classifier = CRNClassifier(radius=0.2, hidden_units=(8,), epochs=8).fit(x, labels)
     assert 0.5 < classifier.certify(x).accuracy(labels) == classifier.score(x, labels) < 1
+
+
+def test_groups_keep_probabilities_honest():
+    random, groups = np.random.default_rng(0), np.arange(60).repeat(6)
+    x = random.standard_normal((60, 40))[groups] + 0.05 * random.standard_normal((360, 40))
+    y, fresh = random.integers(2, size=60)[groups], random.standard_normal((200, 40))
+    free, grouped = (
+        R2SVMClassifier(C=1.0, depth=1).fit(x, y, groups=given).predict_proba(fresh).max(axis=1)
+        for given in (None, groups)
+    )
+    assert grouped.mean() < 0.65 < 0.75 < free.mean()
+
+
+@pytest.mark.parametrize("kind", [CRNClassifier, R2SVMClassifier])
+def test_weights_move_the_decision_and_its_probabilities_alike(kind):
+    random, y = np.random.default_rng(0), (np.arange(600) % 10 == 0).astype(int)
+    x = random.standard_normal((600, 2)) + y[:, None]
+    size = {"epochs": 30} if kind is CRNClassifier else {"C": 0.01, "depth": 1}
+    classifier = kind(class_weight="balanced", random_state=0, **size).fit(x, y)
+    assert classifier.predict(x)[y == 1].mean() > 0.6
+    np.testing.assert_array_equal(classifier.predict_proba(x).argmax(1), classifier.predict(x))

@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 
 from crn_keras import data
-from crn_keras.workflow.folds import hold_out
+from crn_keras.workflow.splitting import hold_out
 
 
 def parse_arguments(description):

@@ -1,4 +1,4 @@
-"""What the commands share: a quiet start, and the summary of a model's figures."""
+"""What the commands share: a quiet start, alone or in a cluster."""
 
 import contextlib
 import functools
@@ -8,8 +8,6 @@ import logging
 import os
 import sys
 from typing import Any
-
-from crn_keras.tolerance import in_words
 
 
 def is_chief() -> bool:
@@ -69,17 +67,3 @@ def start_tensorflow(*, join_cluster: bool = False) -> Any:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     return strategy
-
-
-def print_metrics(metrics: dict[str, Any]) -> None:
-    print(f"Clean accuracy: {metrics['accuracy']:.2%} on {metrics['rows']} rows")
-    if unknown := metrics["rows_of_unknown_classes"]:
-        print(f"  {unknown} rows have a label that training never saw, and count as wrong")
-    if "certified_accuracy" in metrics:
-        print(f"Certified accuracy, by L2 radius in {metrics['radius_unit']}:")
-        for radius, share in metrics["certified_accuracy"].items():
-            print(f"  {radius:>9}: {share:.2%}")
-    if "tolerance" in metrics:
-        print(f"With every column off by up to its tolerance ({in_words(metrics['tolerance'])}):")
-        print(f"  Accuracy within tolerance, proven: {metrics['accuracy_within_tolerance']:.2%}")
-        print(f"  Not flipped by an attack, so likely: {metrics['accuracy_under_attack']:.2%}")

@@ -5,7 +5,8 @@ import json
 import logging
 
 from crn_keras import workflow
-from crn_keras.cli.console import print_metrics, start_tensorflow
+from crn_keras.cli.console import start_tensorflow
+from crn_keras.cli.summary import print_cautions, print_metrics
 from crn_keras.cli.train import load_labelled
 from crn_keras.workflow import run_folder
 
@@ -15,9 +16,13 @@ def run(options: argparse.Namespace) -> None:
     for note in splits.notes:
         logging.getLogger(__name__).info(note)
     start_tensorflow()
-    model = workflow.open_run(options.run).model
-    metrics = workflow.evaluate(model, splits.test or splits.train, options.tolerance)
+    from crn_keras.workflow.splitting import for_evaluation
+
+    model, layout = workflow.open_run(options.run)
+    examples = for_evaluation(splits.test or splits.train, model.encoder, layout)
+    metrics = workflow.evaluate(model, examples, options.tolerance)
     if options.json:
         print(json.dumps(metrics, indent=2))
     else:
         print_metrics(metrics)
+    print_cautions(metrics)

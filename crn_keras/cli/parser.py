@@ -7,7 +7,7 @@ from typing import Any
 
 from crn_keras import __version__
 from crn_keras.tolerance import EVERY_NUMBER
-from crn_keras.workflow.settings import MODELS
+from crn_keras.workflow.settings import METRICS, MODELS
 
 _DATA = (
     "a CSV, TSV, Parquet, ARFF, LIBSVM or .npz file, a folder of Parquet shards or with one folder "
@@ -45,6 +45,10 @@ def make_parser() -> argparse.ArgumentParser:
     predict.add_argument("run", type=Path, metavar="RUN", help=_RUN)
     _add_data(predict, labelled=False)
     _add_tolerance(predict, "write the headroom for it, and not for the run's own")
+    add = predict.add_argument
+    add("--keep", action="append", default=[], metavar="COLUMN", help="copy it, such as an ID")
+    add("--probabilities", action="store_true", help="add a column for each class")
+    add("--reasons", type=int, metavar="N", help="name the N columns that weigh most in each row")
 
     export = command("export", "add a version to a model folder for the server")
     export.add_argument("run", type=Path, metavar="RUN", help=f"{_RUN}, or a .keras file")
@@ -171,7 +175,26 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         help="treat a column as categories",
     )
     add("--ignore", action="append", default=[], metavar="COLUMN", help="leave a column out")
+    add(
+        "--use",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="keep a column that looks like an identifier",
+    )
+    add = parser.add_argument_group("splits", "Equal rows always stay together.").add_argument
+    add("--group", metavar="COLUMN", help="keep each customer or patient on one side")
+    add("--time", metavar="COLUMN", help="validate and test on the latest rows")
+    add = parser.add_argument_group("decision", "It is set on held-out rows.").add_argument
+    add("--metric", choices=METRICS, help="default: accuracy, or f1 where that is of little use")
+    add("--positive", metavar="CLASS", help="the class that --recall or --precision is about")
+    add("--recall", type=_share, metavar="R", help="find this share of that class")
+    add("--precision", type=_share, metavar="P", help="be right for this share of its flags")
     return group
+
+
+def _share(text: str) -> float:
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
 def _widths(text: str) -> tuple[int, ...]:

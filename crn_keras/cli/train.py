@@ -6,7 +6,8 @@ import shlex
 from typing import Any
 
 from crn_keras import data, workflow
-from crn_keras.cli.console import is_chief, print_metrics, start_tensorflow
+from crn_keras.cli.console import is_chief, start_tensorflow
+from crn_keras.cli.summary import print_cautions, print_metrics
 from crn_keras.data.labels import class_names_of
 from crn_keras.workflow import run_folder
 
@@ -39,6 +40,7 @@ def run(options: argparse.Namespace, search: workflow.Search | None = None) -> N
     if not is_writer:
         return
     print_metrics(metrics)
+    print_cautions(metrics)
     print(
         f"Wrote {options.out}. See {options.out / run_folder.REPORT}, "
         f"or try: crn serve {shlex.quote(str(options.out))}"

@@ -1,7 +1,7 @@
 """Deciding what each column of a table is."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,12 @@ from crn_keras.plumbing.arguments import find_name
 MOST_ONE_HOT, MOST_CODES = 100, 20_000
 # No cell matches it, since the words for a missing one count as empty.
 _NEVER_MET = MISSING[-1]
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row)$|^unnamed)|[a-z]I[dD]$")
+IDENTIFIER = "left out: an identifier"
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|key|no|nr|row)$|^(index$|unnamed|id[\W_])"
+    r"|(row|record|customer|account|order|case|invoice|serial)[\W_]?(num|number|index)$)"
+    r"|[a-z]I[dD]$"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[ -]{_MONTH}[ ,-]+\d{{2,4}}"
@@ -90,18 +95,24 @@ def plan_columns(
     table: pd.DataFrame,
     categorical: Collection[str] = (),
     ignore: Collection[str] = (),
+    use: Collection[str] = (),
     most_categories: int = MOST_ONE_HOT,
 ) -> ColumnPlan:
-    """Decide from training rows how to use each column, and say so in words."""
-    forced, ignored = (_resolve(names, list(table)) for names in (categorical, ignore))
+    """Decide from training rows how to use each column, and say so in words.
+
+    `ignore` may map each name to a reason. Those in `use` are never taken for identifiers.
+    """
+    forced, ignored, used = (_resolve(names, list(table)) for names in (categorical, ignore, use))
     plan = ColumnPlan([], [], dict.fromkeys(table, ""))
     numbers: dict[str, Any] = {}
     for name, column in table.items():
         is_text = name in forced or column.dtype.kind in "bMm" or column.dtype == "category"
         if name in ignored:
-            plan.notes[name] = "left out: as asked"
+            reason = ignore[ignored[name]] if isinstance(ignore, Mapping) else "as asked"
+            plan.notes[name] = f"left out: {reason}"
         elif is_text or not _is_numeric(name, cells_of(column), plan):
-            _plan_text(name, as_text(column).str.lower(), name in forced, most_categories, plan)
+            is_forced = name in forced or name in used
+            _plan_text(name, as_text(column).str.lower(), is_forced, most_categories, plan)
         else:
             try:
                 numbers[name] = read_numbers(name, cells_of(column), ())
@@ -115,17 +126,17 @@ def plan_columns(
         hint = ("1,234.5",) if "1,234.5" in spellings else ()
     for name, found in numbers.items():
         values, spelling = found or read_numbers(name, cells_of(table[name]), hint)
-        _plan_numbers(name, values, spelling, plan)
+        _plan_numbers(name, values, spelling, name in used, plan)
     if not (plan.numeric or plan.categorical):
         raise ValueError(f"No column can be used as a feature: {plan.notes}")
     return plan
 
 
-def _resolve(names: Collection[str], available: list[str]) -> set[str | None]:
+def _resolve(names: Collection[str], available: list[str]) -> dict[str | None, str]:
     for name in names:
         if find_name(name, available) is None:
             raise ValueError(f"There is no feature column '{name}'. The columns are {available}.")
-    return {find_name(name, available) for name in names}
+    return {find_name(name, available): name for name in names}
 
 
 def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
@@ -145,14 +156,16 @@ def _is_numeric(name: str, cells: pa.Array, plan: ColumnPlan) -> bool:
     return False
 
 
-def _plan_numbers(name: str, values: np.ndarray, spelling: str, plan: ColumnPlan) -> None:
+def _plan_numbers(
+    name: str, values: np.ndarray, spelling: str, used: bool, plan: ColumnPlan
+) -> None:
     present = values[~np.isnan(values)]
     missing = len(values) - len(present)
     if not len(present) or (_is_flat(present) and not missing):
         plan.notes[name] = f"left out: {'constant' if len(present) else 'empty'}"
         return
-    if _is_identifier(name, present):
-        plan.notes[name] = "left out: an identifier"
+    if not used and (sign := _sign_of_an_identifier(name, present)):
+        plan.notes[name] = f"{IDENTIFIER}, {sign} (--use keeps it)"
         return
     plan.numeric.append(Numeric(name, spelling, 0.0, 1.0, 0.0, missing > 0).relearned(present))
     remarks = [] if spelling == "plain" else [f"spelled as {spelling}"]
@@ -164,11 +177,18 @@ def _is_flat(values: np.ndarray) -> bool:
     return is_constant(values.mean(), np.ptp(values) / 4)
 
 
-def _is_identifier(name: str, values: np.ndarray) -> bool:
-    if len(values) < 20 or (values % 1).any() or len(np.unique(values)) < len(values):
-        return False
-    # Row numbers have gaps only where rows were held out.
-    return bool(_IDENTIFIER_NAME.search(name)) or np.ptp(values) < 1.5 * len(values)
+def _sign_of_an_identifier(name: str, values: np.ndarray) -> str | None:
+    distinct = 0 if (values % 1).any() else len(np.unique(values))
+    if distinct < 20:
+        return None
+    # One with few values, such as that of a shop, says something about new rows too.
+    if _IDENTIFIER_NAME.search(name) and distinct > len(values) / 50:
+        return "by its name"
+    steps = np.diff(values)
+    counts_down = (steps < 0).all() and np.ptp(values) < 2 * len(values)
+    if counts_down or ((steps >= 0).all() and distinct > 0.9 * len(values)):
+        return "since it only counts on through the file"
+    return None
 
 
 def _value_counts(text: pd.Series) -> pd.Series:

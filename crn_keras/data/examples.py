@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from crn_keras.numerics.validation import UNBOUND, Bonds
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -15,11 +17,15 @@ class Examples:
             `StreamedTable`.
         labels: One string a row, or None for unlabelled data.
         names: Those of an array's columns, if they have any.
+        bonds: What keeps rows from being split at random.
+        weights: One for each row, if they do not count alike.
     """
 
     x: Any
     labels: Any
     names: tuple[str, ...] = ()
+    bonds: Bonds = UNBOUND
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -30,7 +36,8 @@ class Examples:
             x = self.x.iloc[rows]
         else:
             x = self.x[rows] if isinstance(self.x, np.ndarray) else self.x.subset(rows)
-        return Examples(x, None if self.labels is None else self.labels[rows], self.names)
+        labels, weights = (None if a is None else a[rows] for a in (self.labels, self.weights))
+        return Examples(x, labels, self.names, self.bonds.of(rows), weights)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Layout:
         has_header: Whether those names came from the file.
         first_index: The index of the first feature in LIBSVM files.
         width: The number of features in an array's rows.
+        group: The column that keeps rows together.
+        time: The column that orders them.
     """
 
     label: str | None = None
@@ -50,6 +59,8 @@ class Layout:
     has_header: bool = True
     first_index: int = 1
     width: int | None = None
+    group: str | None = None
+    time: str | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class MemberStopping(keras.callbacks.Callback):
     Args:
         x: Rows that each take no part in the training of one member.
         labels: Their class indices.
+        weights: Theirs, or None.
         held_by: That member, for each row.
         patience: Epochs without a gain after which to stop. 0 trains on, and keeps the last.
         curves: Gets `accuracy` and `val_accuracy` after each epoch.
@@ -34,12 +35,13 @@ class MemberStopping(keras.callbacks.Callback):
         self,
         x: np.ndarray,
         labels: np.ndarray,
+        weights: np.ndarray | None,
         held_by: np.ndarray,
         patience: int,
         curves: dict[str, list[float]],
     ) -> None:
         super().__init__()
-        self.x, self.labels, self.held_by = x, labels, held_by
+        self.x, self.labels, self.row_weights, self.held_by = x, labels, weights, held_by
         self.patience, self.curves = patience, curves
         self.variables: list[keras.Variable] = []
 
@@ -71,7 +73,8 @@ class MemberStopping(keras.callbacks.Callback):
         right = scores.argmax(axis=1) == self.labels
         self.curves.setdefault("accuracy", []).append(training_accuracy)
         self.curves.setdefault("val_accuracy", []).append(float(right.mean()))
-        loss, lowest = calibrated_log_loss(scores, self.labels), self._lowest.numpy()
+        loss = calibrated_log_loss(scores, self.labels, self.row_weights)
+        lowest = self._lowest.numpy()
         if loss <= lowest * (1 + _TOLERATED_LOSS) or not self.patience:
             for kept, value in zip([self._scores, *self._weights], [scores, *weights], strict=True):
                 kept.assign(value)

@@ -42,7 +42,9 @@ class Signature:
         self.encoder = model.encoder if is_run else ModelInputs(model)
         self.classifier = model.classifier if is_run else model
         self.served = with_plain_convolutions(self.classifier)
+        self.is_run = is_run
         self.sharpness = model.sharpness if is_run else 1.0
+        self.offsets = model.offsets if is_run else 0.0
         self.radius_unit = model.radius_unit if is_run else unit_of(model)
         self.tolerance, box = tolerance_of(model, tolerance), box_of(model, tolerance)
         self.fields = self.encoder.fields()
@@ -98,12 +100,16 @@ class Signature:
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
         scores = tf.where(valid[:, None], scores, 0.0)
         class_id = tf.cast(tf.where(valid, labels, -1), tf.int64)
+        probabilities = tf.nn.softmax((scores - self.offsets) * self.sharpness)
         outputs = {
             "label": tf.gather(["", *self.class_names], class_id + 1),
             "class_id": class_id,
             "scores": scores,
-            "probabilities": tf.where(valid[:, None], tf.nn.softmax(scores * self.sharpness), 0.0),
+            "probabilities": tf.where(valid[:, None], probabilities, 0.0),
         }
+        if self.is_run:
+            unfamiliar = self.encoder.unfamiliar(features[0], keras.ops) | ~valid
+            outputs["unfamiliar"] = tf.cast(unfamiliar, tf.int64)
         if self.prover is not None:
             # The tied scores of an invalid row give it radius and headroom 0.
             outputs |= self.prover.prove_in_float32(features, scores)

@@ -15,7 +15,7 @@ from crn_keras.feeding.sources import is_batched
 from crn_keras.losses import SVMLoss
 from crn_keras.models.classifier import Classifier
 from crn_keras.numerics.blocks import RowStore, row_blocks
-from crn_keras.numerics.validation import stratified_folds
+from crn_keras.numerics.validation import Bonds, stratified_folds
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor
 from crn_keras.runtime.internals import ReplacesLayers
@@ -119,6 +119,8 @@ class LayerwiseModel(ReplacesLayers, Classifier):
         validation_data: Any = None,
         class_weight: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
         warm_starts: dict | None = None,
         backup_dir: str | os.PathLike | None = None,
         **others: Any,
@@ -138,6 +140,8 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             validation_data: `(x, y)`, `(x, y, sample_weight)` or a source of batches.
             class_weight: A weight for the rows of each label; multiplies `sample_weight`.
             sample_weight: A weight for each row.
+            groups: A value for each row. Rows with the same are held out together.
+            times: A number for each row. Settings are then chosen on the rows with the highest.
             warm_starts: A dict to pass to several similar fits, each of which starts its solves
                 from the last one's solutions.
             backup_dir: A folder that keeps each finished solve. A later `fit` on the same data,
@@ -152,6 +156,9 @@ class LayerwiseModel(ReplacesLayers, Classifier):
                 f"these arguments do not apply: {', '.join(others)}. Leave them out."
             )
         rows = Rows(*read_rows(x, y, sample_weight, self.num_classes))
+        bonds = Bonds(*(None if part is None else np.asarray(part) for part in (groups, times)))
+        if any(part is not None and part.shape != rows.labels.shape for part in bonds):
+            raise ValueError(f"`groups` and `times` need one value for each of {len(rows.x)} rows.")
         validation = None
         if validation_data is not None:
             arguments.unused(
@@ -166,6 +173,7 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             rows, validation = (
                 Rows(*part) for part in batches.split_off_validation(rows, validation_split)
             )
+            bonds = bonds.of(slice(len(rows.x)))
         if class_weight is not None:
             table = batches.class_weight_table(class_weight, self.num_classes)
             rows = rows._replace(weights=rows.weights * table[rows.labels])
@@ -179,11 +187,11 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             if self.features is not None and not self.features.is_adapted:
                 self.features.adapt(rows.x)
             rows, validation = self._encoded(rows), validation and self._encoded(validation)
-            self._use_plan(self._choose_plan(rows, backup_dir))
+            self._use_plan(self._choose_plan(rows, bonds, backup_dir))
             assert self.plan is not None
             solve = self._remembered_solver(self.plan, backup_dir)
             layers = self.stack.grow(
-                rows, solve, self._folds(rows), warm_starts, placement_of(self)
+                rows, solve, self._folds(rows, bonds), warm_starts, placement_of(self)
             )
             return self._report(layers, rows, validation, callbacks, verbose)
 
@@ -195,23 +203,22 @@ class LayerwiseModel(ReplacesLayers, Classifier):
         x = rows.x if self.features is None else self.features.encode(rows.x)
         return rows._replace(x=x.reshape(len(x), -1))
 
-    def _folds(self, rows: Rows) -> np.ndarray | None:
-        return (
-            stratified_folds(rows.labels, self.score_folds, self.seed + 1)
-            if self.score_folds
-            else None
-        )
+    def _folds(self, rows: Rows, bonds: Bonds) -> np.ndarray | None:
+        if not self.score_folds:
+            return None
+        return stratified_folds(rows.labels, self.score_folds, self.seed + 1, bonds)
 
-    def _choose_plan(self, rows: Rows, backup_dir: Any) -> Plan:
+    def _choose_plan(self, rows: Rows, bonds: Bonds, backup_dir: Any) -> Plan:
         plan, open_settings = self._first_plan(int((rows.weights > 0).sum()), self._width)
         if not open_settings:
             return plan
-        folds = self._folds(rows)
+        folds = self._folds(rows, bonds)
 
         def prepare(plan: Plan) -> tuple[Stack, Solve, Any]:
             return self._new_stack(plan), self._remembered_solver(plan, backup_dir, True), folds
 
-        return Selection(rows, prepare, self.seed, placement_of(self)).choose(plan, open_settings)
+        selection = Selection(rows, bonds, prepare, self.seed, placement_of(self))
+        return selection.choose(plan, open_settings)
 
     def _report(
         self, layers: Iterator, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import scipy.special
 from keras import ops
 
 from crn_keras.feeding.labels import positions_of
@@ -26,6 +27,9 @@ class Predictor(keras.Model):
         class_names: The name of each class, in the order of the scores.
         sharpness: The inverse temperature by which `probabilities` multiplies the scores.
         tolerance: That for which the model reports its `headroom` unless it is given another.
+        offsets: What the scores of each class are raised by, to set the decision for a goal. They
+            are in the classifier's last bias, and `probabilities` takes them off again.
+        positive: The class that the goal is about, if there is one.
     """
 
     def __init__(
@@ -35,12 +39,15 @@ class Predictor(keras.Model):
         class_names: Sequence[str],
         sharpness: float = 1.0,
         tolerance: Any = None,
+        offsets: Sequence[float] | float = 0.0,
+        positive: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.encoder, self.classifier = encoder, classifier
         self.class_names = tuple(map(str, class_names))
-        self.sharpness = float(sharpness)
+        self.sharpness, self.positive = float(sharpness), positive
+        self.offsets = np.array(offsets, np.float32)
         # Kept from Keras's tracking, and saved as pairs: a column may be called "class_name".
         self.__dict__["tolerance"] = checked_tolerance(dict(tolerance)) if tolerance else None
         # The encoder centres float64 inputs before it narrows them.
@@ -101,8 +108,12 @@ class Predictor(keras.Model):
         return positions_of(labels, self.class_names)
 
     def probabilities(self, scores: Tensor) -> Tensor:
-        """Turn scores into probabilities. The largest is always that of the top score."""
-        return ops.softmax(scores * self.sharpness)
+        """Turn scores into probabilities. Without offsets the largest is that of the label."""
+        return ops.softmax((scores - self.offsets) * self.sharpness)
+
+    def probabilities_of(self, scores: np.ndarray) -> np.ndarray:
+        """The same for an array."""
+        return scipy.special.softmax((scores - self.offsets) * self.sharpness, axis=-1)
 
     def feature_batches(self, x: Any) -> Iterator[np.ndarray]:
         return self.encoder.feature_batches(x)
@@ -114,6 +125,8 @@ class Predictor(keras.Model):
             "classifier": keras.saving.serialize_keras_object(self.classifier),
             "class_names": list(self.class_names),
             "sharpness": self.sharpness,
+            "offsets": self.offsets.tolist(),
+            "positive": self.positive,
             "tolerance": self.tolerance and list(map(list, self.tolerance.items())),
         }
 

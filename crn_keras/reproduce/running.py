@@ -21,7 +21,7 @@ from crn_keras.reproduce.features import Features, FeatureStore
 from crn_keras.reproduce.measuring import measure, measure_rbf
 from crn_keras.reproduce.table import Table
 from crn_keras.workflow.backup import Backup
-from crn_keras.workflow.folds import hold_out
+from crn_keras.workflow.splitting import hold_out
 
 logger = logging.getLogger(__name__)
 

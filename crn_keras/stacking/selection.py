@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from crn_keras.numerics.placement import Placement
-from crn_keras.numerics.validation import held_out_masks, smoothed_accuracy
+from crn_keras.numerics.validation import Bonds, held_out_masks, smoothed_accuracy
 from crn_keras.stacking.stack import Rows, Solve, Stack
 
 Plan = dict[str, Any]
@@ -28,6 +28,7 @@ class Selection:
 
     Args:
         rows: All training rows.
+        bonds: What keeps them from being split at random.
         prepare: From a plan to an untrained stack, its solver and the folds for its scores.
         seed: Fixes the held-out rows.
         placement: The workers and devices that solve.
@@ -36,6 +37,7 @@ class Selection:
     def __init__(
         self,
         rows: Rows,
+        bonds: Bonds,
         prepare: Callable[[Plan], tuple[Stack, Solve, Any]],
         seed: int,
         placement: Placement,
@@ -43,7 +45,7 @@ class Selection:
         self.rows, self.prepare, self.placement = rows, prepare, placement
         self.masks = [
             mask
-            for mask in held_out_masks(rows.labels, seed, most_rows=10_000)
+            for mask in held_out_masks(rows.labels, seed, most_rows=10_000, bonds=bonds)
             if rows.weights[mask].any() and rows.weights[~mask].any()
         ]
         self._starts: list[dict] = [{} for _ in self.masks]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from crn_keras.certification import certify
 from crn_keras.distribution.strategies import plain_copy
 from crn_keras.models import CRN, Predictor
-from crn_keras.numerics.calibration import calibrated_log_loss, fit_sharpness
+from crn_keras.numerics.calibration import calibrated_log_loss
+from crn_keras.numerics.decisions import Goal
 from crn_keras.numerics.validation import smoothed_accuracy
 from crn_keras.workflow.candidates import rivals_of
 from crn_keras.workflow.fitting import Curves, Trainer
 from crn_keras.workflow.folds import Fold
+from crn_keras.workflow.goals import decision_for, shift_scores
 from crn_keras.workflow.table_folds import Encodings
 from crn_keras.zoo import Preset
 
@@ -37,6 +39,7 @@ class Validation(NamedTuple):
     labels: np.ndarray
     radii: np.ndarray
     curves: Curves
+    weights: np.ndarray | None = None
 
     @property
     def right(self) -> np.ndarray:
@@ -44,12 +47,14 @@ class Validation(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """The model of a run, the settings that were in force, and the curves of their validation."""
+    """The model of a run, the settings that were in force, their curves, and its decision."""
 
     model: Predictor
     chosen: dict[str, object]
     curves: Curves
     trained_on: Fold
+    goal: Goal
+    decision: dict[str, Any]
 
 
 def cross_validate(
@@ -74,7 +79,9 @@ def cross_validate(
     names = curves[0] if curves else ()
     means = {name: np.average([c[name] for c in curves], 0, sizes).tolist() for name in names}
     labels = np.concatenate([fold.held_labels for fold in folds])
-    return Validation(preset, model, np.concatenate(scores), labels, np.concatenate(radii), means)
+    weighted = [fold.held_weights for fold in folds if fold.held_weights is not None]
+    held = np.concatenate(scores), labels, np.concatenate(radii)
+    return Validation(preset, model, *held, means, np.concatenate(weighted) if weighted else None)
 
 
 def best_of(
@@ -94,8 +101,8 @@ def best_of(
         logger.info(
             "Candidate %d: %.1f%% of held-out rows right", number, 100 - 100 * errors / rows
         )
-        score = smoothed_accuracy(found.scores, found.labels, np.ones(rows))
-        loss = calibrated_log_loss(found.scores, found.labels)
+        score = smoothed_accuracy(found.scores, found.labels, found.weights)
+        loss = calibrated_log_loss(found.scores, found.labels, found.weights)
         if score > to_beat and loss < most_loss:
             best, most_loss = found, loss * _LOSS_TOLERATED
             to_beat = score + LEAD_NEEDED * np.sqrt(errors) / rows
@@ -117,13 +124,18 @@ def finish(
         model = best.model
     else:
         model, preset, *_ = trainer.fit(preset, folds.final, watched=True, title="Training")
-    sharpness = fit_sharpness(best.scores, best.labels) if best else 1.0
-    about = folds.class_names, sharpness, encodings.settings.tolerance
-    predictor = Predictor(folds.encoder, plain_copy(model), *about)
+    held = (best.scores, best.labels, best.weights) if best else (np.zeros(0), np.zeros(0), None)
+    names, settings, classifier = folds.class_names, encodings.settings, plain_copy(model)
+    goal, decision, record = decision_for(settings, names, *held)
+    shift_scores(classifier, decision.shifts)
+    folds.encoder.learn_profile(encodings.examples.x, folds.final.x)
+    positive = None if goal.positive is None else names[goal.positive]
+    about = names, decision.sharpness, settings.tolerance, decision.offsets.tolist(), positive
+    predictor = Predictor(folds.encoder, classifier, *about)
     chosen = {**preset.options, **preset.fit, "categories": None, "tolerance": None}
     if preset.body:
         chosen |= {**preset.body, "image_shape": folds.final.x.shape[1:]}
     if preset.model == "crn":
         chosen |= {"radius": model.radius, "relevance_power": preset.relevance_power}
     given = {name: value for name, value in chosen.items() if value is not None}
-    return Finished(predictor, given, best.curves if best else {}, folds.final)
+    return Finished(predictor, given, best.curves if best else {}, folds.final, goal, record)

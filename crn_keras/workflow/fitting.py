@@ -98,24 +98,22 @@ class Trainer:
 
         if watched and len(fold.held_labels):
             callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=record))
-        self._run(model, (preset, fit), fold, curves, [], callbacks=callbacks, **fit)
+        given = {"callbacks": callbacks, "sample_weight": fold.weights}
+        self._run(model, (preset, fit), fold, curves, [], **given, **fit)
         model.fix_head_length()
         return Trained(model, preset, curves, scores_of(model, fold.held_x))
 
     def _descend_in_members(self, preset: Preset, fold: Fold, callbacks: list) -> Trained:
         model, curves = self._new_model(preset, fold), Curves()
         fit: dict[str, Any] = dict(preset.fit)
-        held_by = np.arange(len(fold.dealt)) % model.members
-        takes_part = np.ones((len(fold.x), model.members), bool)
-        takes_part[fold.dealt, held_by] = False
-        stopping = MemberStopping(
-            fold.held_x[:], fold.held_labels, held_by, fit.pop("patience"), curves
-        )
+        held_by, weights = fold.shares_of(model.members)
+        held = fold.held_x[:], fold.held_labels, fold.held_weights, held_by
+        stopping = MemberStopping(*held, fit.pop("patience"), curves)
         callbacks += [stopping] * bool(len(held_by))
         can_choose = keras.backend.backend() == "tensorflow" and not self.strategy
         if can_choose and len(fold.x) > _ROWS_WORTH_XLA:
             model.compile(jit_compile=True)
-        fit |= {"sample_weight": takes_part, "callbacks": callbacks}
+        fit |= {"sample_weight": weights, "callbacks": callbacks}
         self._run(model, preset, fold, curves, stopping.variables, **fit)
         if model.jit_compile:
             # XLA would compile predictions again for every size of batch.
@@ -158,6 +156,9 @@ class Trainer:
             fold.x,
             fold.labels,
             validation_data=(fold.held_x, fold.held_labels) if len(fold.held_labels) else None,
+            sample_weight=fold.weights,
+            groups=fold.bonds.groups,
+            times=fold.bonds.times,
             warm_starts=fold.warm_starts,
             backup_dir=self.backup and self.backup.folder,
             callbacks=callbacks,

@@ -16,7 +16,7 @@ from crn_keras.feeding.survey import survey_rows
 from crn_keras.numerics.blocks import RowStore, as_rows, collect, is_on_disk, save_rows, subset
 from crn_keras.numerics.neighbours import class_gap
 from crn_keras.numerics.relevance import column_relevance
-from crn_keras.numerics.validation import held_out_masks
+from crn_keras.numerics.validation import UNBOUND, Bonds, held_out_masks
 from crn_keras.workflow.settings import Search, Settings
 
 # Above this, giving up some rows to validation beats training twice.
@@ -24,7 +24,7 @@ MANY_ROWS = 30_000
 # A search compares many close scores, and so needs more rows to tell them apart.
 _MOST_HELD_OUT, _MOST_HELD_OUT_IN_A_SEARCH = 2000, 10_000
 _MOST_BYTES_OF_ALL_FOLDS = 2**30
-_PARTS = ("x", "labels", "held_x", "held_labels", "dealt")
+_PARTS = ("x", "labels", "held_x", "held_labels", "dealt", "turns")
 
 
 @dataclass
@@ -33,6 +33,10 @@ class Fold:
 
     Attributes:
         dealt: For an ensemble, where the held-out rows are in `x`. Each member holds some out.
+        turns: Which of those go to the same member; see `rows_to_deal`.
+        in_time: Whether the turns are in the order of time.
+        bonds: Those of the rows to train on.
+        weights: Theirs, unless all count alike. `held_weights` are those of the held-out rows.
         warm_starts: The latest solutions on these rows, for the next solves to start from.
         coders: The codebooks learned on them, by their options.
         gaps: The gaps between their classes, by the power of the columns' relevance.
@@ -45,6 +49,11 @@ class Fold:
     held_x: RowStore = None
     held_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     dealt: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    turns: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    in_time: bool = False
+    bonds: Bonds = UNBOUND
+    weights: np.ndarray | None = None
+    held_weights: np.ndarray | None = None
     warm_starts: dict = field(default_factory=dict)
     coders: dict[str, keras.Layer] = field(default_factory=dict)
     gaps: dict[float, float] = field(default_factory=dict)
@@ -69,16 +78,26 @@ class Fold:
             self.gaps[relevance_power] = class_gap(rows, sample.labels) or 1.0
         return float(f"{share * self.gaps[relevance_power]:.3g}")
 
+    def shares_of(self, members: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return which member holds out each dealt row, and each row's weight for each member."""
+        held_by = self.turns * members // max(1, len(self.turns))
+        held_by = held_by if self.in_time else self.turns % members
+        takes_part = np.ones((len(self.x), members), bool)
+        # In time, a member trains only on what came before its own rows.
+        relation = np.greater if self.in_time else np.not_equal
+        takes_part[self.dealt] = relation(np.arange(members), held_by[:, None])
+        return held_by, takes_part if self.weights is None else takes_part * self.weights[:, None]
+
     def save(self, folder: Path) -> None:
         folder.mkdir()
         for part in _PARTS:
             save_rows(folder / f"{part}.npy", getattr(self, part))
 
     @classmethod
-    def load(cls, folder: Path, num_classes: int, seed: int, on_disk: bool) -> Fold:
+    def load(cls, folder: Path, num_classes: int, seed: int, on_disk: bool, in_time: bool) -> Fold:
         mapped = (np.load(folder / f"{part}.npy", mmap_mode="r") for part in _PARTS)
         parts: list = list(map(as_rows if on_disk else np.asarray, mapped))
-        return cls(num_classes, seed, *parts)
+        return cls(num_classes, seed, **dict(zip(_PARTS, parts, strict=True)), in_time=in_time)
 
 
 class Folds:
@@ -95,7 +114,7 @@ class Folds:
         self.class_names = class_names_of(examples.labels)
         self._labels = positions_of(examples.labels, self.class_names)
         plan = (search.folds, _MOST_HELD_OUT_IN_A_SEARCH) if search else (None, _MOST_HELD_OUT)
-        self._masks = held_out_masks(self._labels, settings.seed, *plan)
+        self._masks = held_out_masks(self._labels, settings.seed, *plan, examples.bonds)
         if settings.preset and settings.model == "crn":
             # Nothing is left to choose, and one fold is enough to calibrate on.
             self._masks = self._masks[:1]
@@ -124,16 +143,10 @@ class Folds:
         return kept.x, self._labels[~held]
 
     def _split(self, x: RowStore, held: np.ndarray) -> Fold:
-        common = len(self.class_names), self._seed
-        if not held.any():
-            return Fold(*common, x, self._labels)
-        training, labels = subset(x, ~held), self._labels
-        return Fold(*common, training, labels[~held], subset(x, held), labels[held])
-
-
-def hold_out(examples: Examples, seed: int) -> tuple[Examples, Examples]:
-    """Split off a fifth of each class. A class's only row stays in training."""
-    ids = positions_of(examples.labels, sorted(set(map(str, examples.labels))))
-    if not (masks := held_out_masks(ids, seed, folds=5)):
-        raise ValueError(f"{len(ids)} rows are too few to hold any out for testing.")
-    return examples.take(np.flatnonzero(~masks[0])), examples.take(np.flatnonzero(masks[0]))
+        labels, bonds, weights = self._labels, self.examples.bonds, self.examples.weights
+        fold = Fold(len(self.class_names), self._seed, x, labels[~held], bonds=bonds.of(~held))
+        if weights is not None:
+            fold.weights, fold.held_weights = weights[~held], weights[held]
+        if held.any():
+            fold.x, fold.held_x, fold.held_labels = subset(x, ~held), subset(x, held), labels[held]
+        return fold

@@ -3,9 +3,8 @@
 from typing import Any
 
 import keras
-from tqdm import tqdm
 
-_FORMAT = "{desc} {percentage:3.0f}% {bar:20} {elapsed}, {remaining} left{postfix}"
+from crn_keras.plumbing.progress import progress_bar
 
 
 class Progress(keras.callbacks.Callback):
@@ -19,14 +18,8 @@ class Progress(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Made here, so that the epochs before a resumption do not count as quick ones.
         if self.bar is None:
-            self.bar = tqdm(
-                desc=self.title,
-                initial=epoch,
-                total=self.params["epochs"],
-                disable=not self.visible,
-                bar_format=_FORMAT,
-                mininterval=1,
-            )
+            total = self.params["epochs"]
+            self.bar = progress_bar(self.title, total, initial=epoch, disable=not self.visible)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.bar.set_postfix_str(f"training accuracy {logs['accuracy']:.1%}", refresh=False)

@@ -6,86 +6,77 @@ import warnings
 from typing import Any
 
 import jinja2
-import numpy as np
 from matplotlib.figure import Figure
 
-from crn_keras.certification import minimum_norm_attack
-from crn_keras.data import Examples
 from crn_keras.models import CRN
-from crn_keras.numerics.blocks import RowStore
 from crn_keras.tolerance import in_words
-from crn_keras.workflow import plots
+from crn_keras.workflow import charts, explaining, plots, wording
 from crn_keras.workflow.choosing import Finished
-from crn_keras.workflow.evaluation import Predictions
+from crn_keras.workflow.evaluation import Exam
+from crn_keras.workflow.findings import Findings
 from crn_keras.workflow.run_folder import EXAMPLES, REPORT
-from crn_keras.workflow.shown_rows import least_certain, nearest_images
-
-_ATTACKED_ROWS = 1000
-# An attack on one image costs a convolutional network as much as training on fifty.
-_ATTACKED_IMAGES = 200
+from crn_keras.workflow.shown_rows import least_certain
 
 
 def pages(
-    title: str,
-    finished: Finished,
-    search: dict[str, Any] | None,
-    metrics: dict[str, Any],
-    test: Examples,
-    features: RowStore,
-    predictions: Predictions,
+    title: str, finished: Finished, found: Findings, search: dict[str, Any] | None
 ) -> dict[str, str]:
-    """Return a run's pages by file name, from its test rows, their features and predictions."""
-    model, chosen, curves, _ = finished
-    truth = model.class_ids(test.labels)
-    step = "Round of training" if isinstance(model.classifier, CRN) else "Layer"
-    figures = {"confusion": plots.confusion_matrix(truth, predictions.class_id, model.class_names)}
-    if curves:
-        figures["curves"] = plots.training_curves(curves, step)
-    if features.shape[1:] == (2,) and not model.encoder.categories:
-        figures["boundary"] = plots.decision_boundary(
-            model.classifier, features[:5000], truth[:5000]
+    """Return a run's pages by file name. Their figures are those of `found.metrics`."""
+    model, (metrics, test, features, predictions, neighbours) = finished.model, found
+    exam, boundary = Exam(model, test), None
+    right = (predictions.class_id == exam.truth) & (exam.truth >= 0)
+    figures = {"confusion": plots.confusion_matrix(exam.truth, predictions.class_id, exam.names)}
+    if predictions.radius is not None:
+        figures["certified"] = plots.certified_accuracy(
+            right, predictions.radius, model.radius_unit
         )
+    if finished.curves:
+        step = "Round of training" if isinstance(model.classifier, CRN) else "Layer"
+        figures["curves"] = plots.training_curves(finished.curves, step)
     if search:
         scored = [trial for trial in search["trials"] if "metrics" in trial]
         figures["effects"] = plots.parameter_effects(scored, search["objective"])
         if search["radius"]:
             figures["trade_off"] = plots.trade_off(scored, search["radius"])
-    attack, neighbours = None, []
-    if predictions.radius is not None:
-        most_rows = _ATTACKED_IMAGES if "image_shape" in chosen else _ATTACKED_ROWS
-        rows = np.random.default_rng(0).permutation(len(truth))[:most_rows]
-        radius, right = predictions.radius[rows], (predictions.class_id == truth)[rows]
-        x, movable = features[rows], model.encoder.movable_features()
-        found = minimum_norm_attack(model.classifier, x, steps=10, rivals=2, movable=movable)
-        unit, distance = model.radius_unit, found.distance
-        figures["certified"] = plots.certified_accuracy(right, radius, unit, distance)
-        attack = {"rows": len(rows), "tightness": np.median(radius / np.maximum(distance, 1e-300))}
-        neighbours = nearest_images(model, x, right, radius, found)
+    if features.shape[1:] == (2,) and not model.encoder.categories:
+        rows = features[:5000], exam.truth[:5000]
+        boundary = _as_uri(plots.decision_boundary(model.classifier, *rows))
+    weightiest = list(metrics["column_importance"])
+    effects = explaining.column_effects(model, features, weightiest, exam.positive)
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("crn_keras.workflow", "."), autoescape=True
-    )
-    templates.filters["percent"] = "{:.1%}".format
-    templates.filters["in_words"] = in_words
-    templates.filters["figure"] = "{:.3g}".format
-    report = templates.get_template(f"{REPORT}.jinja").render(
+    report = _render(
+        REPORT,
         title=title,
         model_name=type(model.classifier).__name__,
         metrics=metrics,
-        chosen=chosen,
+        chosen=finished.chosen,
         figures={name: _as_uri(figure) for name, figure in figures.items()},
-        attack=attack,
+        charts=[
+            *charts.ranking_charts(exam, predictions, metrics),
+            charts.calibration_chart(predictions, right, metrics["calibration_error"]),
+        ],
+        effects=charts.effect_charts(effects),
         search=search,
         notes=model.encoder.notes,
-        scales=model.encoder.column_scales() if attack else {},
+        scales=model.encoder.column_scales() if "attack" in metrics else {},
     )
-    examples = templates.get_template(f"{EXAMPLES}.jinja").render(
+    examples = _render(
+        EXAMPLES,
         title=title,
         unit=metrics.get("radius_unit"),
         neighbours=neighbours,
+        boundary=boundary,
         least_certain=least_certain(model, test, predictions),
     )
     return {REPORT: report, EXAMPLES: examples}
+
+
+def _render(page: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("crn_keras.workflow", "templates")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    templates.filters.update(percent=wording.figure, in_words=in_words, figure="{:.3g}".format)
+    templates.filters["zip"] = zip
+    return templates.get_template(f"{page}.jinja").render(wording=wording, **values)
 
 
 def _as_uri(figure: Figure) -> str:

@@ -14,20 +14,23 @@ from typing import Any
 import numpy as np
 
 from crn_keras import data
-from crn_keras.data.encoders.images import SMALL_SIZE, ImageEncoder
 from crn_keras.descent.grouping import in_rounds
+from crn_keras.numerics.decisions import Goal
 from crn_keras.plumbing.files import UNFINISHED, write_atomically
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Score
 from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.candidates import plain_candidates
+from crn_keras.workflow.former_searches import former_digests
 from crn_keras.workflow.settings import Search, Settings
 from crn_keras.workflow.table_folds import Encodings
 from crn_keras.zoo import Preset
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _RECORD = "search.json"
+# Settings that format 1 did not have. They count only where they are given.
+_LATER = ("tolerance", "use", "group", "time", "metric", "positive", "recall", "precision")
 
 
 class SearchFolder:
@@ -35,10 +38,14 @@ class SearchFolder:
 
     Attributes:
         default: The preset that a resumed search started from.
+        goal: What it maximises.
     """
 
-    def __init__(self, out: Path, encodings: Encodings, search: Search) -> None:
+    def __init__(
+        self, out: Path, splits: data.Splits, encodings: Encodings, search: Search
+    ) -> None:
         self.path, self._former_file = _places(out)
+        self._splits, self._search = splits, search
         self._encodings, self._settings = encodings, encodings.settings
         given = dataclasses.asdict(self._settings) | {
             "folds": search.folds,
@@ -46,11 +53,11 @@ class SearchFolder:
         }
         # The digest shows the size of images.
         del given["preset"], given["image_size"]
-        if given["tolerance"] is None:
-            del given["tolerance"]
+        given = {name: value for name, value in given.items() if value or name not in _LATER}
         digest = digest_of(encodings.first.final.x, encodings.first.final.labels)
         self._identity = {"data": digest, "settings": json.loads(json.dumps(given))}
         self.default: Preset | None = None
+        self.goal = Goal()
         self._former_trials: list[dict[str, Any]] = []
         if self._former_file.exists():
             with _damage_named(self._former_file):
@@ -59,14 +66,18 @@ class SearchFolder:
                 self._former_trials = stored["trials"]
         if (self.path / _RECORD).exists():
             with _damage_named(self.path):
-                self.default = Preset(**self._checked(self.path / _RECORD, self.path)["default"])
+                stored = self._checked(self.path / _RECORD, self.path)
+                self.default, self.goal = Preset(**stored["default"]), Goal(*stored.get("goal", ()))
         elif any(not path.name.startswith(UNFINISHED) for path in self.path.glob("*")):
             raise ValueError(f"'{self.path}' is not empty, and is not a search. Use another --out.")
 
-    def tuner(self, default: Preset, oracle: NeighbourOracle, score: Score) -> FunctionTuner:
+    def tuner(
+        self, default: Preset, goal: Goal, oracle: NeighbourOracle, score: Score
+    ) -> FunctionTuner:
         """Return a tuner that has the trials so far. A former format's file moves in here."""
-        record = {"format_version": FORMAT_VERSION, "identity": self._identity}
-        write_atomically(self.path / _RECORD, json.dumps(record | {"default": default._asdict()}))
+        record = {"format_version": FORMAT_VERSION, "identity": self._identity, "goal": goal}
+        record |= {"default": default._asdict(), "image_size": self._settings.image_size}
+        write_atomically(self.path / _RECORD, json.dumps(record))
         with _damage_named(self.path):
             tuner = FunctionTuner(oracle, score, self.path)
             for outcome in self._former_trials[len(oracle.outcomes()) :]:
@@ -88,7 +99,7 @@ class SearchFolder:
         if (
             version < FORMAT_VERSION
             and "data" in differing
-            and identity["data"] in self._former_digests()
+            and identity["data"] in former_digests(self._splits, self._settings, self._search)
         ):
             differing.remove("data")
         if differing:
@@ -97,17 +108,6 @@ class SearchFolder:
                 "or choose another --out."
             )
         return stored
-
-    def _former_digests(self) -> Iterator[str]:
-        """They knew plain features. Format 1 centred them, and read LIBSVM files, in float32."""
-        x, labels = self._encodings.examples.x, self._encodings.plain.final.labels
-        yield digest_of(self._encodings.plain.final.x, labels)
-        is_wide_array = isinstance(x, np.ndarray) and x.dtype == np.float64
-        for narrow in (False, True)[: 1 + is_wide_array]:
-            x = x.astype(np.float32) if narrow else x
-            encoder = data.encoder_for(x, labels=labels, **self._settings.of_the_encoder)
-            encoder.centring_dtype = "float32"
-            yield digest_of(encoder.stored_features(x), labels)
 
     def _as_preset(self, former: dict[str, Any]) -> Preset:
         """The former formats stored flat options, with a CRN's radius in place of its share."""
@@ -124,19 +124,18 @@ class SearchFolder:
         return preset._replace(options=preset.options | options, fit=fit, relevance_power=power)
 
 
-def encoded_for(
-    out: Path, examples: data.Examples, settings: Settings, search: Search
-) -> Encodings:
-    """Encode the rows. A search that began when all large images became 32 x 32 goes on so."""
-    encodings, (folder, former_file) = Encodings(examples, settings, search), _places(out)
-    files = [file for file in (former_file, folder / _RECORD) if file.exists()]
-    is_fitted = settings.leaves_body_open and not settings.image_size
-    if files and is_fitted and isinstance(encodings.first.encoder, ImageEncoder):
-        with _damage_named(files[0]):
-            digest = json.loads(files[0].read_text(encoding="utf-8"))["identity"]["data"]
-        if digest != digest_of(encodings.plain.final.x, encodings.plain.final.labels):
-            return Encodings(examples, dataclasses.replace(settings, image_size=SMALL_SIZE), search)
-    return encodings
+def resumed(out: Path, splits: data.Splits, settings: Settings) -> Settings:
+    """Return the settings, with the size that a search's image files had when it began."""
+    folder, former_file = _places(out)
+    files, x = [file for file in (folder / _RECORD, former_file) if file.exists()], splits.train.x
+    are_files = isinstance(x, np.ndarray) and x.ndim == 1
+    if not (files and are_files and settings.leaves_body_open) or settings.image_size:
+        return settings
+    with _damage_named(files[0]):
+        stored = json.loads(files[0].read_text(encoding="utf-8"))
+    # Before format 5, no size was fitted to the images.
+    size = stored["image_size"] if "image_size" in stored else data.encoder_for(x).shape[:2]
+    return dataclasses.replace(settings, image_size=size)
 
 
 def _places(out: Path) -> tuple[Path, Path]:

@@ -18,6 +18,7 @@ import numpy as np
 
 from crn_keras.descent.grouping import in_rounds
 from crn_keras.numerics.blocks import is_on_disk
+from crn_keras.numerics.decisions import Goal, decide, default_goal, has_rare_classes
 from crn_keras.tuning import spaces
 from crn_keras.tuning.oracle import FunctionTuner, NeighbourOracle, Values
 from crn_keras.tuning.workers import run_workers
@@ -25,6 +26,7 @@ from crn_keras.workflow.auditions import shortlist
 from crn_keras.workflow.choosing import best_of, cross_validate
 from crn_keras.workflow.fitting import Trainer
 from crn_keras.workflow.folds import Fold
+from crn_keras.workflow.goals import given_goal
 from crn_keras.workflow.search_folder import SearchFolder
 from crn_keras.workflow.settings import Search
 from crn_keras.workflow.table_candidates import TABLE_RADIUS
@@ -43,6 +45,7 @@ class Space(NamedTuple):
         has_columns: Whether the features can be weighted by their relevance.
         radius: That at which a CRN's certified accuracy is measured.
         members: The size of a `TableCRN` in a trial, whose members are its folds, if it is given.
+        goal: What the decision is set for, on the held-out rows of each trial.
     """
 
     default: Preset
@@ -50,6 +53,7 @@ class Space(NamedTuple):
     has_columns: bool
     radius: float | None
     members: int | None
+    goal: Goal = Goal()
 
     @property
     def _steps(self) -> int:
@@ -104,13 +108,19 @@ class Space(NamedTuple):
             certified = found.right & (found.radii > self.radius)
             metrics = {"accuracy": found.right.mean(), "certified_accuracy": certified.mean()}
         else:
-            is_open, depth = "depth" not in self.fixed, preset.options["depth"]
+            # The curve over depths is one of accuracy, and tells nothing about another goal.
+            is_open = "depth" not in self.fixed and self.goal == Goal()
+            depth = preset.options["depth"]
             if is_open:
                 # One fit, a good deal deeper than the default, scores every depth.
                 preset = _at_depth(preset, min(_DEEPEST, 2 * depth + 2))
-            curve = cross_validate(preset, folds, trainer, is_trial=True).curves["val_accuracy"]
+            found = cross_validate(preset, folds, trainer, is_trial=True)
+            curve = found.curves["val_accuracy"]
             depth = 1 + np.argmax(curve) if is_open else depth
             metrics = {"accuracy": curve[depth - 1], "depth": depth}
+        if self.goal != Goal():
+            scores = found.scores + decide(found.scores, found.labels, self.goal).shifts
+            metrics[self.goal.metric] = self.goal.value(scores.argmax(axis=1), found.labels)
         # Compiled graphs hang in reference cycles.
         gc.collect()
         metrics["seconds"] = time.monotonic() - start
@@ -122,15 +132,16 @@ def search_around(
     encodings: Encodings,
     trainer: Trainer,
     search: Search,
-    out: Path,
+    folder: SearchFolder,
 ) -> tuple[list[Preset], dict[str, Any]]:
     """Search around the best of `presets`. Return the winner, and a record of the trials."""
     deadline = time.monotonic() + 60 * (search.minutes or math.inf)
     settings = encodings.settings
     if not encodings.first.validation:
         raise ValueError(f"{encodings.first.rows} rows are too few to hold any out for a search.")
-    folder = SearchFolder(out, encodings, search)
-    default = folder.default or _best_default(presets, encodings, trainer, search)
+    default, goal = folder.default, folder.goal
+    if default is None:
+        default, goal = _default_and_goal(presets, encodings, trainer, search)
     folds, radius = encodings.of(default), search.certified_at or settings.radius
     fixed = [name for name, value in dataclasses.asdict(settings).items() if value]
     if default.model == TABLE_CRN:
@@ -142,13 +153,14 @@ def search_around(
     elif not radius and settings.model == "crn":
         share, power = default.options.get("radius_share", 0.0), default.relevance_power
         radius = default.options.get("radius") or folds.final.radius_at(share, power)
-    space = Space(default, fixed, folds.final.has_columns, radius, search.folds)
+    space = Space(default, fixed, folds.final.has_columns, radius, search.folds, goal)
 
-    objective = "certified_accuracy" if search.certified_at else "accuracy"
+    objective = "certified_accuracy" if search.certified_at else goal.metric
     oracle = NeighbourOracle(objective, space.at_default(), deadline, settings.seed)
     # keras-tuner keeps finished trials, so they need no backup.
     quiet = dataclasses.replace(trainer, verbose=False, backup=None)
-    tuner = folder.tuner(default, oracle, functools.partial(space.score, folds.validation, quiet))
+    score = functools.partial(space.score, folds.validation, quiet)
+    tuner = folder.tuner(default, goal, oracle, score)
     oracle.max_trials = search.trials or (None if search.minutes else _TRIALS)
     if search.workers == 1:
         tuner.search()
@@ -165,12 +177,17 @@ def search_around(
     return [preset], {**record, "trials": trials}
 
 
-def _best_default(
+def _default_and_goal(
     presets: Sequence[Preset], encodings: Encodings, trainer: Trainer, search: Search
-) -> Preset:
+) -> tuple[Preset, Goal]:
     presets = shortlist(presets, encodings, trainer, search.certified_at)
-    is_settled = len(presets) == 1 and presets[0].model == "crn"
-    return presets[0] if is_settled else best_of(presets, encodings, trainer).preset
+    folds = encodings.first
+    goal = Goal() if search.certified_at else given_goal(encodings.settings, folds.class_names)
+    goal = goal or (None if has_rare_classes(folds.final.labels) else Goal())
+    if goal and len(presets) == 1 and presets[0].model == "crn":
+        return presets[0], goal
+    best = best_of(presets, encodings, trainer)
+    return best.preset, goal or default_goal(best.scores, best.labels)
 
 
 def _at_depth(preset: Preset, depth: int) -> Preset:
@@ -183,15 +200,16 @@ def _search_in_workers(
     with tempfile.TemporaryDirectory() as scratch:
         for number, fold in enumerate(folds):
             fold.save(Path(scratch, f"fold-{number:04}"))
-        about = folds[0].num_classes, folds[0].seed, is_on_disk(folds[0].x)
+        about = folds[0].num_classes, folds[0].seed, is_on_disk(folds[0].x), folds[0].in_time
         Path(scratch, "job.json").write_text(json.dumps([oracle.objective.name, about, space]))
         run_workers(oracle, [sys.executable, "-m", "crn_keras.cli.worker", scratch], workers)
 
 
 def work(folder: Path) -> None:
     """Run the chief's trials on the job that it wrote to `folder`."""
-    objective, about, (default, *others) = json.loads((folder / "job.json").read_text())
+    objective, about, (default, *others, goal) = json.loads((folder / "job.json").read_text())
     folds = [Fold.load(path, *about) for path in sorted(folder.glob("fold-*"))]
-    score = functools.partial(Space(Preset(*default), *others).score, folds, Trainer())
+    space = Space._make([Preset(*default), *others, Goal(*goal)])
+    score = functools.partial(space.score, folds, Trainer())
     oracle = keras_tuner.Oracle(keras_tuner.Objective(objective, "max"))
     FunctionTuner(oracle, score, folder / str(os.getpid())).search()

@@ -14,6 +14,7 @@ MODELS = {
     "linear-svm": ("C", "codes"),
     "dcn": ("C", "depth", "codes"),
 }
+METRICS = ("accuracy", "balanced-accuracy", "f1")
 _LARGEST_IMAGE_SIDE = 512
 
 
@@ -37,6 +38,14 @@ class Settings:
         image_size: The height and width to bring images to, or one side for both.
         categorical: Columns to treat as categories.
         ignore: Columns to leave out.
+        use: Columns to keep, though they look like identifiers or are the group or the time.
+        group: A column whose rows stay on one side of every split, such as a customer's number.
+        time: A column of dates or numbers. Validation and test rows are then the latest.
+        metric: What the decision is set for: `"accuracy"`, `"balanced-accuracy"` or `"f1"`. The
+            default is accuracy, or F1 where accuracy would ignore the rare classes.
+        positive: A class for which the decision is set to reach `recall` or `precision`.
+        recall: The share of that class to find.
+        precision: The share of the rows given that class that are to be right.
     """
 
     model: Any = None
@@ -53,6 +62,13 @@ class Settings:
     image_size: Any = None
     categorical: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    use: tuple[str, ...] = ()
+    group: str | None = None
+    time: str | None = None
+    metric: str | None = None
+    positive: str | None = None
+    recall: float | None = None
+    precision: float | None = None
 
     def __post_init__(self) -> None:
         preset = preset_named(self.preset) if self.preset else None
@@ -62,6 +78,8 @@ class Settings:
         object.__setattr__(self, "backbone", self.backbone or (preset and preset.backbone))
         own = MODELS[arguments.one_of("model", self.model, MODELS)]
         arguments.integer("seed", self.seed, minimum=0)
+        arguments.unused("group", self.group, self.time is not None, "`time`")
+        self._check_goal()
         if self.image_size is not None:
             size = arguments.pair("image_size", self.image_size)
             if max(size) > _LARGEST_IMAGE_SIDE:
@@ -79,10 +97,28 @@ class Settings:
                 for part in value if name == "hidden_units" else [value]:
                     check(name, part)
 
+    def _check_goal(self) -> None:
+        targets = self.given("recall", "precision")
+        if len(targets) != (self.positive is not None):
+            raise ValueError(
+                "`positive` names a class, and goes with one of `recall` or `precision`."
+            )
+        for name, share in targets.items():
+            arguments.positive(name, share, most=1)
+        arguments.unused("metric", self.metric, bool(targets), "`positive`")
+        arguments.one_of("metric", self.metric or METRICS[0], METRICS)
+
+    @property
+    def of_the_columns(self) -> dict[str, Any]:
+        roles = {"it gives the groups": self.group, "it gives the time": self.time}
+        ignore = {n: why for why, n in roles.items() if n and not arguments.find_name(n, self.use)}
+        ignore |= dict.fromkeys(self.ignore, "as asked")
+        return {"categorical": self.categorical, "ignore": ignore, "use": self.use}
+
     @property
     def of_the_encoder(self) -> dict[str, Any]:
+        given = self.of_the_columns | self.given("backbone", "image_size", "seed")
         # Only the convolutional body costs little more on more pixels.
-        given = self.given("categorical", "ignore", "backbone", "image_size", "seed")
         return given | {"fit_size": self.leaves_body_open}
 
     @property
@@ -119,6 +155,9 @@ class Search:
         arguments.unused(
             "certified_at", self.certified_at, settings.model != "crn", "the model r2svm"
         )
+        arguments.unused("folds", self.folds, settings.time is not None, "`time`")
+        has_goal = settings.metric not in (None, "accuracy") or settings.positive is not None
+        arguments.unused("certified_at", self.certified_at, has_goal, "another goal")
         for name, minimum in (("trials", 1), ("folds", 2), ("workers", 1)):
             if getattr(self, name) is not None:
                 arguments.integer(name, getattr(self, name), minimum)

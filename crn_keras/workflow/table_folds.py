@@ -1,7 +1,6 @@
 """A table's rows as a `TableCRN` takes them, beside the features of all other models."""
 
 import functools
-from typing import Any
 
 from crn_keras.data import Examples
 from crn_keras.data.encoders import Encoder, coding_encoder_for
@@ -29,9 +28,12 @@ class TableFolds:
             encoder.stored_features(examples.x),
             positions_of(examples.labels, self.class_names),
         )
-        dealt = rows_to_deal(labels, settings.seed, _MOST_HELD_OUT)
-        classes = len(self.class_names)
-        self.final = Fold(classes, settings.seed, x, labels, x[dealt], labels[dealt], dealt)
+        bonds, weights = examples.bonds, examples.weights
+        dealt, turns = rows_to_deal(labels, settings.seed, _MOST_HELD_OUT, bonds)
+        rows = x, labels, x[dealt], labels[dealt], dealt, turns, bonds.times is not None, bonds
+        self.final = Fold(len(self.class_names), settings.seed, *rows)
+        if weights is not None:
+            self.final.weights, self.final.held_weights = weights, weights[dealt]
         self.validation = [self.final] if len(dealt) else []
 
 
@@ -45,7 +47,7 @@ class Encodings:
     def __init__(self, examples: Examples, settings: Settings, search: Search | None) -> None:
         self.examples, self.settings, self._search = examples, settings, search
         is_open = settings.leaves_body_open and not settings.image_size
-        columns: dict[str, Any] = settings.given("categorical", "ignore")
+        columns = settings.of_the_columns
         encoder = (
             coding_encoder_for(examples.x, names=examples.names, **columns) if is_open else None
         )

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from crn_keras import data
 from crn_keras.data import Examples, Splits
-from crn_keras.data.labels import class_names_of
 from crn_keras.distribution.strategies import KerasPlacement
 from crn_keras.export import to_serving
 from crn_keras.models import Predictor
-from crn_keras.numerics.blocks import blocks_of
 from crn_keras.plumbing import arguments
-from crn_keras.workflow import evaluation, report, run_folder
+from crn_keras.workflow import report, run_folder
 from crn_keras.workflow.auditions import shortlist
 from crn_keras.workflow.backup import Backup
-from crn_keras.workflow.baselines import baselines
 from crn_keras.workflow.candidates import candidates
 from crn_keras.workflow.choosing import finish
+from crn_keras.workflow.findings import findings_of
 from crn_keras.workflow.fitting import Trainer
-from crn_keras.workflow.folds import Folds, hold_out
+from crn_keras.workflow.folds import Folds
+from crn_keras.workflow.goals import given_goal
 from crn_keras.workflow.settings import Search, Settings
+from crn_keras.workflow.splitting import training_and_test
 from crn_keras.workflow.table_folds import Encodings, TableFolds
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def train(
 
     Args:
         source: Whatever `crn_keras.data.load` takes, or what it returned. Without a test split, a
-            fifth of each class is held out, and the model never sees it.
+            fifth is held out, and the model never sees it.
         out: The run folder.
         label: A table's label column.
         settings: The model and its settings.
@@ -70,15 +70,18 @@ def train(
         arguments.unused("strategy", strategy, True, "a search")
     with contextlib.nullcontext() if placement.worker else run_folder.claimed(out, overwrite):
         splits = source if isinstance(source, Splits) else data.load(source, label)
-        training, test = _training_and_test(splits, settings.seed)
+        parts = training_and_test(splits, settings)
+        training, test = parts.training, parts.test
         if search:
             # Imported here, since keras-tuner takes a second to load.
             from crn_keras.workflow import search_folder, searching
 
-            encodings = search_folder.encoded_for(out, training, settings, search)
+            encodings = Encodings(training, search_folder.resumed(out, splits, settings), search)
         else:
             encodings = Encodings(training, settings, None)
         presets, trials, folds = candidates(encodings), None, encodings.first
+        # Now, so that an unknown class does not cost the wait.
+        given_goal(settings, folds.class_names)
         _describe(splits, folds, test)
         # Before training, so that a bad test row does not cost the wait.
         test_x = folds.encoder.stored_features(test.x)
@@ -86,7 +89,8 @@ def train(
         backup = Backup(run_folder.resume_folder(out), settings, placement)
         trainer = Trainer(verbose, backup, strategy)
         if search:
-            presets, trials = searching.search_around(presets, encodings, trainer, search, out)
+            project = search_folder.SearchFolder(out, splits, encodings, search)
+            presets, trials = searching.search_around(presets, encodings, trainer, search, project)
         else:
             presets = shortlist(presets, encodings, trainer)
         finished = finish(presets, encodings, trainer, is_open=not search)
@@ -96,12 +100,9 @@ def train(
         model = finished.model
         if model.encoder is not folds.encoder:
             test_x = model.encoder.stored_features(test.x)
-        predictions = evaluation.joined(
-            evaluation.predict_features(model, blocks_of(test_x, 2**22))
-        )
-        metrics = evaluation.summarise(model, predictions, test.labels, test_x)
-        test_rows = test_x, model.class_ids(test.labels)
-        metrics["baselines"] = baselines(finished.trained_on, *test_rows, model.encoder.categories)
+        found = findings_of(finished, parts, test_x)
+        metrics = found.metrics
+        layout = dataclasses.replace(splits.layout, group=settings.group, time=settings.time)
         logger.info("Writing the model, its export and the report")
         with run_folder.new_run(out, overwrite, lambda base: to_serving(model, base)) as folder:
             model.save(folder / run_folder.MODEL)
@@ -112,12 +113,11 @@ def train(
                 settings=dataclasses.asdict(settings),
                 chosen=finished.chosen,
                 search=trials,
-                layout=dataclasses.asdict(splits.layout),
+                layout=dataclasses.asdict(layout),
                 class_names=folds.class_names,
                 columns=model.encoder.notes,
             )
-            pages = report.pages(out.name, finished, trials, metrics, test, test_x, predictions)
-            for name, page in pages.items():
+            for name, page in report.pages(out.name, finished, found, trials).items():
                 (folder / name).write_text(page, encoding="utf-8")
         backup.remove()
     return metrics
@@ -148,19 +148,15 @@ def fit_predictor(
     return finish(shortlist(candidates(encodings), encodings, trainer), encodings, trainer).model
 
 
-def _training_and_test(splits: Splits, seed: int) -> tuple[Examples, Examples]:
-    classes = class_names_of(splits.train.labels, from_table=splits.layout.label is not None)
-    training, test = (splits.train, splits.test) if splits.test else hold_out(splits.train, seed)
-    if not set(test.labels) & set(classes):
-        raise ValueError(f"No test label is a training class. Expected some of {classes[:10]}.")
-    return training, test
-
-
 def _describe(splits: Splits, folds: Folds | TableFolds, test: Examples) -> None:
     names = folds.class_names
     shown = ", ".join(names[:_MOST_CLASSES_SHOWN]) + ", ..." * (len(names) > _MOST_CLASSES_SHOWN)
     counts = folds.rows, len(test), len(names)
     logger.info("%d training and %d test rows in %d classes: %s", *counts, shown)
+    if splits.test is None and test.bonds.times is not None:
+        logger.info("Validation and test rows are later than the rows trained on.")
+    elif splits.test is None and test.bonds.groups is not None:
+        logger.info("Each group, and each set of equal rows, stays on one side of every split.")
     notes = [*splits.notes, *(f"  {name}: {note}" for name, note in folds.encoder.notes.items())]
     for note in notes[:_MOST_NOTES_SHOWN]:
         logger.info("%s", note)

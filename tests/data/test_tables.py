@@ -148,8 +148,8 @@ def test_each_kind_of_column_is_recognised():
         }
     )
     assert data.encoder_for(table, categorical=["zip"], ignore=["SECRET"]).notes == {
-        "row": "left out: an identifier",
-        "customerId": "left out: an identifier",
+        "row": "left out: an identifier, by its name (--use keeps it)",
+        "customerId": "left out: an identifier, by its name (--use keeps it)",
         "code": "left out: an identifier",
         "comment": "left out: free text",
         "day": "left out: dates",

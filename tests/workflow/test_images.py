@@ -11,13 +11,12 @@ from PIL import Image
 from crn_keras import certify, workflow
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.cli import main
-from crn_keras.data import Examples
-from crn_keras.workflow import Search, Settings, auditions, image_candidates
-from crn_keras.workflow.backup import digest_of
+from crn_keras.data import Examples, Splits
+from crn_keras.workflow import Settings, auditions, image_candidates
 from crn_keras.workflow.candidates import candidates
 from crn_keras.workflow.fitting import Trainer
 from crn_keras.workflow.folds import Folds
-from crn_keras.workflow.search_folder import encoded_for
+from crn_keras.workflow.search_folder import resumed
 from crn_keras.workflow.searching import Space
 from crn_keras.workflow.table_folds import Encodings
 
@@ -151,9 +150,7 @@ def test_sizes_that_cannot_apply_are_refused(option, message, tmp_path, capsys):
 
 
 def test_a_search_that_began_at_32_pixels_goes_on_at_32(tmp_path):
-    examples, search = files(10, (80, 80), (72, 72)), Search()
-    assert encoded_for(tmp_path / "run", examples, Settings(), search).plain.encoder.shape[0] > 32
-    former = Folds(examples, Settings(image_size=32), search).final
-    record = {"identity": {"data": digest_of(former.x, former.labels)}}
-    (tmp_path / "run.search.json").write_text(json.dumps(record))
-    assert encoded_for(tmp_path / "run", examples, Settings(), search).plain.encoder.shape[0] == 32
+    splits = Splits(files(10, (80, 80), (72, 72)))
+    assert resumed(tmp_path / "run", splits, Settings()).image_size is None
+    (tmp_path / "run.search.json").write_text('{"format_version": 1}')
+    assert resumed(tmp_path / "run", splits, Settings()).image_size == (32, 32)

@@ -8,7 +8,7 @@ from crn_keras import certify, workflow
 from crn_keras.certification import minimum_norm_attack
 from crn_keras.data import Examples, Splits
 from crn_keras.workflow import plots
-from crn_keras.workflow.folds import hold_out
+from crn_keras.workflow.splitting import hold_out
 
 
 def examples(x, y):
@@ -56,7 +56,7 @@ def test_a_dataframe_with_a_class_of_one_row(tmp_path):
     model = workflow.open_run(tmp_path / "run").model
     assert model.class_names == ("0", "1", "7")
     assert model.evaluate(table, table["moon"], verbose=0, return_dict=True)["accuracy"] > 0.95
-    assert "Decision boundary" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "Decision boundary" in (tmp_path / "run/examples.html").read_text(encoding="utf-8")
 
 
 def test_a_fifth_of_each_class_is_held_out():

@@ -32,6 +32,7 @@ def encoder_for(
     *,
     categorical: Collection[str] = (),
     ignore: Collection[str] = (),
+    use: Collection[str] = (),
     backbone: str | None = None,
     image_size: tuple[int, ...] | None = None,
     fit_size: bool = False,
@@ -45,6 +46,7 @@ def encoder_for(
         x: A DataFrame, an array of rows, or a sequence of image files or encoded images.
         categorical: Columns to treat as categories, whatever they hold.
         ignore: Columns to leave out.
+        use: Columns to keep, though they look like identifiers.
         backbone: A network that turns images into features.
         image_size: The height and width to bring images to.
         fit_size: Whether, without it, large image files get a size that suits their number and
@@ -57,10 +59,11 @@ def encoder_for(
     is_table = isinstance(x, pd.DataFrame)
     arguments.unused("backbone", backbone, is_table, "a table")
     arguments.unused("image_size", image_size, is_table, "a table")
-    for name, columns in (("categorical", categorical), ("ignore", ignore)):
+    roles = {"categorical": categorical, "ignore": ignore, "use": use}
+    for name, columns in roles.items():
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
-        return table_encoder_for(x, categorical, ignore, one_hot=True)
+        return table_encoder_for(x, one_hot=True, **roles)
     x = as_rows(x)
     if backbone in small_cnn.SHIFTS:
         return small_cnn_encoder_for(x, backbone, labels, seed, image_size)
@@ -70,13 +73,7 @@ def encoder_for(
     return array_encoder_for(x).replaced(names=names)
 
 
-def coding_encoder_for(
-    x: Any,
-    *,
-    categorical: Collection[str] = (),
-    ignore: Collection[str] = (),
-    names: Sequence[str] = (),
-) -> Encoder | None:
+def coding_encoder_for(x: Any, *, names: Sequence[str] = (), **roles: Any) -> Encoder | None:
     """Learn the preprocessing for `ColumnCurves`, or return None if `x` is no table or matrix.
 
     Each category gets a code. Numbers are centred on their medians: a sentinel drags the mean so
@@ -84,8 +81,8 @@ def coding_encoder_for(
     """
     x = x.sample() if isinstance(x, StreamedTable) else x
     if isinstance(x, pd.DataFrame):
-        return table_encoder_for(x, categorical, ignore, one_hot=False)
-    if as_rows(x).ndim != 2 or categorical or ignore:
+        return table_encoder_for(x, one_hot=False, **roles)
+    if as_rows(x).ndim != 2 or any(roles.values()):
         return None
     if not (encoder := array_encoder_for(x := as_rows(x))).column_scales():
         return None

@@ -77,13 +77,20 @@ class ArrayEncoder(Encoder):
     def zeros(self) -> np.ndarray:
         return np.broadcast_to(-self.shift / self.divisor, self.shape).ravel()
 
-    def box(self, tolerance: Any) -> Box:
+    def _every_value(self) -> list[Column]:
         zeros, units = self.zeros().tolist(), np.broadcast_to(self.divisor, self.shape).ravel()
         places = range(len(zeros))
-        columns = map(
-            Column, self.names or map(str, places), places, units.tolist(), zeros, strict=True
-        )
-        return box_for(tolerance, list(columns), len(zeros))
+        names = self.names or map(str, places)
+        return list(map(Column, names, places, units.tolist(), zeros, strict=True))
+
+    def columns(self) -> list[Column]:
+        return self._every_value() if self.divisor.ndim else []
+
+    def column_values(self, x: Any) -> np.ndarray:
+        return self.prepare(x).astype(np.float64)
+
+    def box(self, tolerance: Any) -> Box:
+        return box_for(tolerance, values := self._every_value(), len(values))
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.shift.any():

@@ -1,5 +1,7 @@
 """What turns a user's raw inputs into the features that a classifier sees."""
 
+import json
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,13 +13,15 @@ from crn_keras.certification.fold import InputError
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.feeding.sources import is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
-from crn_keras.numerics.boxes import Box
+from crn_keras.numerics.boxes import Box, Column
 from crn_keras.numerics.precision import FLOAT32
+from crn_keras.numerics.profiles import Histograms, extremes, far_limits
 from crn_keras.runtime.backend import Tensor, float64_allowed
 
 # The name of the one input of a model that does not take a table.
 FEATURES = "features"
 _FLOAT64_ROUNDOFF = 2.0**-53
+_ROWS_FOR_HISTOGRAMS, _MOST_HISTOGRAMS = 5000, 2000
 # A run holds features up to three times: whole, as a fold, and as a tensor.
 _MOST_BYTES_HELD = 2**29
 
@@ -38,6 +42,8 @@ class Encoder(keras.layers.Layer):
         batch_size: How many rows to encode at once.
         categories: For each of the last features that is a category's code, how many there are.
         centring_dtype: The type in which numbers are centred. Features are float32.
+        limits: For each feature, or for all, the values beyond which a row is unfamiliar.
+        histograms: Those of the columns in training.
     """
 
     radius_unit: str
@@ -45,10 +51,60 @@ class Encoder(keras.layers.Layer):
     categories: tuple[int, ...] = ()
     centring_dtype = "float64"
 
-    def __init__(self, **kwargs: Any) -> None:
+    limits: np.ndarray | None
+    histograms: Histograms | None
+
+    def __init__(self, profile: str = "[null, null]", **kwargs: Any) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
         self.autocast = False
         self.notes: dict[str, str] = {}
+        self._keep_profile(*json.loads(profile))
+
+    def _keep_profile(self, limits: Any, histograms: Any) -> None:
+        # Kept from Keras's tracking, which would rebuild every tuple.
+        self.__dict__.update(
+            limits=None if limits is None else np.array(limits, np.float32),
+            histograms=histograms and Histograms(*map(np.array, histograms)),
+        )
+
+    def learn_profile(self, x: Any, features: RowStore) -> None:
+        """Remember what training rows are like, from raw ones and from their features."""
+        low, high = extremes(blocks_of(features, 2**22))
+        columns, histograms = self.columns(), None
+        if not columns:
+            low, high = low.min(), high.max()
+        limits = np.array(far_limits(low, high))
+        for column in columns:
+            # Only numbers have a range.
+            unbounded = column.place[not column.categories :]
+            limits[:, unbounded] = np.finfo(np.float32).max * np.array([[-1], [1]])
+        if 0 < len(columns) <= _MOST_HISTOGRAMS:
+            x = x.sample() if isinstance(x, StreamedTable) else x
+            rows = np.sort(np.random.default_rng(0).permutation(len(x))[:_ROWS_FOR_HISTOGRAMS])
+            sample = x.iloc[rows] if hasattr(x, "iloc") else x[rows]
+            histograms = Histograms.of(self.column_values(sample))
+        self._keep_profile(limits, histograms)
+
+    def unfamiliar(self, features: Tensor, xp: Any = np) -> Tensor:
+        """Return which rows lie far outside the training range, or hold an unseen category."""
+        rows = xp.reshape(features, (-1, math.prod(features.shape[1:])))
+        low, high = (-np.inf, np.inf) if self.limits is None else self.limits
+        return xp.any(xp.logical_or(rows < low, rows > high), axis=1)
+
+    def columns(self) -> list[Column]:
+        """Return the user's columns, if the features are made of such."""
+        return []
+
+    def column_values(self, x: Any) -> np.ndarray:
+        """Return raw rows as one number for each of `columns`, with NaN where it is missing.
+
+        A category is 0 if it is known, and 1 if it is not.
+        """
+        raise NotImplementedError
+
+    def levels(self, name: str) -> list[str]:
+        """Return the known values of a column of categories, in the order of their codes."""
+        raise NotImplementedError
 
     def fields(self) -> dict[str, Field]:
         """Return the inputs of the served model by name."""
@@ -131,6 +187,12 @@ class Encoder(keras.layers.Layer):
     def column_scales(self) -> dict[str, float]:
         """Return, for each numeric column, what a radius of 1 is in the column's own unit."""
         return {}
+
+    def get_config(self) -> dict[str, Any]:
+        limits = None if self.limits is None else self.limits.tolist()
+        histograms = self.histograms and [part.tolist() for part in self.histograms]
+        # As text, since Keras takes seconds to walk long lists.
+        return {**super().get_config(), "profile": json.dumps([limits, histograms])}
 
 
 def _is_streamed(x: Any) -> bool:

@@ -10,17 +10,17 @@ import keras
 import numpy as np
 import PIL.Image
 from keras import ops
-from tqdm import tqdm
 
 from crn_keras.data import backbones, limits, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
 from crn_keras.data.feature_cache import FeatureCache
 from crn_keras.numerics.blocks import blocks_of
+from crn_keras.plumbing.progress import progress_bar
 from crn_keras.runtime.backend import Tensor, compiled, serializable
 
 # Images that share a size up to this keep it.
 _KEPT_SIDE = 64
-SMALL_SIZE = (32, 32)
+_SMALL_SIZE = (32, 32)
 # A fitted size gives all images together about as many pixels as CIFAR-10 has.
 _PIXELS_IN_ALL, _LARGEST_SIDE, _SIDE_STEP = 52_000_000, 128, 8
 _MOST_PIXELS = 100_000_000
@@ -165,10 +165,7 @@ class ImageEncoder(Encoder):
                     contents = _contents(batch)
                     if (new := cache.missing(contents)).any():
                         self._checked_pixels(batch[new], contents[new])
-            progress = tqdm(
-                total=len(images), desc=self.backbone, unit="image", delay=2, leave=False
-            )
-            with progress:
+            with progress_bar(str(self.backbone), len(images), delay=2, leave=False) as progress:
                 for batch in self._batches(images):
                     contents = _contents(batch)
                     if (new := cache.missing(contents)).any():
@@ -235,7 +232,7 @@ def image_encoder_for(
     sizes = shapes[:, :2]
     if not size and (sizes == sizes[0]).all() and sizes.max() <= _KEPT_SIDE:
         size = tuple(sizes[0].tolist())
-    size = size or (_fitted_size(sizes, len(images)) if fit_size else SMALL_SIZE)
+    size = size or (_fitted_size(sizes, len(images)) if fit_size else _SMALL_SIZE)
     return ImageEncoder((*size, 3 if shapes[:, 2].max() > 1 else 1), white=white)
 
 
@@ -243,7 +240,7 @@ def _fitted_size(sizes: np.ndarray, count: int) -> tuple[int, ...]:
     """Return the typical size, shrunk to what this many images can afford, but not below 32."""
     typical = np.median(sizes, axis=0)
     side = np.sqrt(typical.prod())
-    wanted = max(min(side, np.sqrt(_PIXELS_IN_ALL / count), _LARGEST_SIDE), SMALL_SIZE[0])
+    wanted = max(min(side, np.sqrt(_PIXELS_IN_ALL / count), _LARGEST_SIDE), _SMALL_SIZE[0])
     steps = np.maximum(np.round(typical * wanted / side / _SIDE_STEP), 1)
     return tuple(_SIDE_STEP * int(number) for number in steps)
 

@@ -11,6 +11,7 @@ from crn_keras.data.columns import Categorical, Numeric
 from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.encoders.lookup import category_codes
+from crn_keras.data.numbers import MISSING
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.boxes import Box, Column, box_for
 from crn_keras.plumbing.arguments import find_name
@@ -122,13 +123,36 @@ class TableEncoder(Encoder):
         zeros = [-column.mean / column.deviation for column in self.numeric]
         return np.pad(np.array(zeros), (0, self.width - len(zeros)))
 
-    def box(self, tolerance: Any) -> Box:
+    def columns(self) -> list[Column]:
         zeros, start = self.zeros().tolist(), len(self.numeric) + self.flags
-        placed = [Column(c.name, i, c.deviation, zeros[i]) for i, c in enumerate(self.numeric)]
+        flags = iter(range(len(self.numeric), start))
+        placed = [
+            Column(c.name, i, c.deviation, zeros[i], flag=next(flags) if c.flag_missing else None)
+            for i, c in enumerate(self.numeric)
+        ]
         for name, values in self.categorical:
             placed.append(Column(name, start, categories=len(values) + 1, is_one_hot=self.one_hot))
             start += len(values) if self.one_hot else 1
-        return box_for(tolerance, placed, self.width, self.notes)
+        return placed
+
+    def unfamiliar(self, features: Tensor, xp: Any = np) -> Tensor:
+        # An unseen category has the code 0, or sets no feature.
+        known = xp.sum(xp.minimum(features[:, len(self.numeric) + self.flags :], 1.0), axis=1)
+        return xp.logical_or(super().unfamiliar(features, xp), known < len(self.categorical))
+
+    def levels(self, name: str) -> list[str]:
+        return dict(self.categorical)[name]
+
+    def column_values(self, x: Any) -> np.ndarray:
+        cells = self.prepare(x)
+        values = [cells["numbers"]]
+        for (_, known), column in zip(self.categorical, cells["categories"].T, strict=True):
+            text = pd.Series(column, dtype=object).str.decode("utf-8").str.lower()
+            values.append(np.where(text.isin(MISSING), np.nan, ~text.isin(known)))
+        return np.column_stack(values)
+
+    def box(self, tolerance: Any) -> Box:
+        return box_for(tolerance, self.columns(), self.width, self.notes)
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         import tensorflow as tf
@@ -164,11 +188,11 @@ class TableEncoder(Encoder):
 
 
 def table_encoder_for(
-    table: pd.DataFrame, categorical: Collection[str], ignore: Collection[str], *, one_hot: bool
+    table: pd.DataFrame, *, one_hot: bool, **roles: Collection[str]
 ) -> TableEncoder:
-    """With codes, numbers are centred on their medians; see `coding_encoder_for`."""
+    """`roles` are those of `plan_columns`. With codes, numbers are centred on their medians."""
     named = table.set_axis(unique_names(list(table)), axis=1)
     most = columns.MOST_ONE_HOT if one_hot else columns.MOST_CODES
-    numeric, texts, notes = columns.plan_columns(named, categorical, ignore, most)
+    numeric, texts, notes = columns.plan_columns(named, most_categories=most, **roles)
     numeric = numeric if one_hot else [column._replace(mean=column.median) for column in numeric]
     return TableEncoder(numeric, texts, notes, one_hot)
