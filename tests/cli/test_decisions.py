@@ -132,7 +132,7 @@ def test_by_default_a_rare_class_is_found_and_a_log_gets_no_bars(command, tmp_pa
     assert crn(*command, tmp_path / "a.csv", *options) == 0
     out, log = capfd.readouterr()
     assert "set for macro F1" in log and "\r" not in log and "█" not in log
-    assert re.search(r"AUC +0\.\d+ +0\.\d+ to 0\.\d+ +0\.\d+ +0\.500", out)
+    assert re.search(r"AUC +0\.\d+ +0\.\d+ to 0\.\d+ +0\.500 +0\.\d+", out)
     labels = workflow.predict(workflow.open_run(tmp_path / "run").model, FRESH).class_id
     assert labels[FRESH.label == "fraud"].mean() > 0.25
     if search := json.loads((tmp_path / "run/run.json").read_text())["search"]:
