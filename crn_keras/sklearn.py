@@ -113,8 +113,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
 def _counted(sample_weight: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows that count, and their weights. Small whole ones become repeats."""
-    weights = checked_weights(None if sample_weight is None else np.asarray(sample_weight), count)
-    if np.ndim(sample_weight) > 1 or not weights.any():
+    given = np.ones(count) if sample_weight is None else np.asarray(sample_weight)
+    weights = checked_weights(given, count)
+    if given.ndim > 1 or not weights.any():
         raise ValueError("Expected one sample weight a row, and not all weights zero.")
     if (weights % 1).any() or weights.mean() > _MOST_REPEATS:
         return np.flatnonzero(weights), weights[weights > 0]

@@ -6,7 +6,7 @@ from typing import Any
 from crn_keras.tolerance import in_words
 from crn_keras.workflow.wording import BASELINES, FIGURES, cautions, figure, span
 
-_MOST_CLASSES = 12
+_MOST_CLASSES, _LEAST_FOUND = 12, 5
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
@@ -18,12 +18,12 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         lines.append([FIGURES[key], figure(metrics[key], key), span(intervals[key], key), *theirs])
     _print_table(lines)
 
-    classes = list(metrics["classes"].items())
-    title = "Class" if len(classes) <= _MOST_CLASSES else "Least found class"
+    title, classes = "Class", list(metrics["classes"].items())
     if len(classes) > _MOST_CLASSES:
-        classes.sort(key=lambda item: item[1]["recall"] if item[1]["rows"] else 2)
+        classes.sort(key=lambda item: (item[1]["recall_interval"] or [1, 1])[1])
+        title, classes = "Least found", classes[:_LEAST_FOUND]
     lines = [[title, "Found", "Recall", "95% interval", "Precision", "95% interval"]]
-    for name, each in classes[:_MOST_CLASSES]:
+    for name, each in classes:
         shares = (
             cell
             for key in ("recall", "precision")

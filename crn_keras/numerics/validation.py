@@ -62,13 +62,12 @@ def held_out_masks(
     rows, most_rows = len(labels), _with_rare_classes(most_rows, labels)
     count = folds or (5 if rows < 10 * _ENOUGH_ROWS else max(10, rows // most_rows))
     if bonds.times is not None:
-        masks = [_latest_of_known_classes(labels, bonds.times, 1 / count)]
-    else:
-        dealt = stratified_folds(labels, count, seed, bonds)
-        dealt[_is_needed_to_train(labels, bonds)] = -1
-        needed = folds or min(count, round(max(1, _ENOUGH_ROWS * count / rows)))
-        masks = [dealt == fold for fold in range(min(needed, rows))]
-    return [mask for mask in masks if mask.any()]
+        late = _latest_of_known_classes(labels, bonds.times, 1 / count)
+        return [late] if late.any() else []
+    dealt = stratified_folds(labels, count, seed, bonds)
+    dealt[_is_needed_to_train(labels, bonds)] = -1
+    needed = folds or round(max(1, _ENOUGH_ROWS * count / rows))
+    return [dealt == fold for fold in np.unique(dealt[dealt >= 0])[:needed]]
 
 
 def latest(times: np.ndarray, share: float) -> np.ndarray:

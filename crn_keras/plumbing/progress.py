@@ -10,13 +10,13 @@ _SECONDS_A_LINE = 30
 
 
 class _Lines:
-    """Writes each state of a bar as a line of its own."""
+    """Writes each state of a bar as a line of its own, once the time left is known."""
 
     def __init__(self) -> None:
         self.last = ""
 
     def write(self, text: str) -> None:
-        if (line := text.strip()) and line != self.last:
+        if (line := text.strip()) and line != self.last and "? left" not in line:
             print(line, file=sys.stderr, flush=True)
             self.last = line
 

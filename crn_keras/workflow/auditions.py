@@ -42,7 +42,8 @@ def shortlist(
         passed = _audition("Dense", dense[0], folds, trainer, radius)[0]
         if (failed := np.count_nonzero(~passed)) < FEW_ERRORS:
             return dense
-        to_beat = passed.sum() + LEAD_NEEDED * math.sqrt(failed)
+        # A convolution gains more from a longer fit, so it wins a near tie.
+        to_beat = passed.sum() - LEAD_NEEDED * math.sqrt(failed)
     passed, right, right_mirrored = _audition(
         "Convolutional", convolutional, folds, trainer, radius
     )
@@ -62,6 +63,8 @@ def _audition(
 ) -> np.ndarray:
     """Return whether each held-out image passes, whether it is right, and whether mirrored too."""
     short = preset._replace(fit=preset.fit | {"epochs": 1, "steps_per_epoch": _STEPS})
+    if preset.body:
+        short = short._replace(body=preset.body | {"jitter": 0.0})
     outcomes = []
     for fold in folds:
         trained, images = trainer.fit(short, fold, watched=False), fold.held_x[:]

@@ -29,7 +29,7 @@ def candidates(encodings: Encodings) -> list[Preset]:
 def rivals_of(preset: Preset, error: float, encodings: Encodings) -> list[Preset]:
     """Return the further presets that a candidate's held-out error calls for."""
     table = encodings.table if preset.model == TABLE_CRN else None
-    if table and may_suit_plain_networks(table, error):
+    if table and may_suit_plain_networks(table, error) and encodings.plain.validation:
         return plain_candidates(encodings.settings, encodings.plain)
     return []
 

@@ -27,4 +27,6 @@ class Progress(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.bar is not None:
+            # A fit that stops early is done too.
+            self.bar.total = self.bar.n
             self.bar.close()

@@ -82,7 +82,7 @@ def test_a_run_predicts_and_exports_again(name, answers):
     new = crn_keras.export.to_serving(model, f"{name}/serving")
     request = model.encoder.made_up_inputs(5)
     before, after = (LoadedVersion(folder).run(request) for folder in (new.with_name("1"), new))
-    assert before.keys() == after.keys()
+    assert {*before, "unfamiliar"} == set(after)
     np.testing.assert_allclose(after["scores"], before["scores"], atol=1e-4)
 
 
