@@ -45,7 +45,9 @@ def _against_baselines(metrics: dict[str, Any]) -> str:
     commonest, linear = (metrics["baseline_figures"][name][key] for name in reversed(BASELINES))
     low, high = metrics["intervals"][key]
     if low <= commonest:
-        judgement = "is not clearly better than always giving the commonest class"
+        judgement = "is not clearly better than the latter"
+        if "auc" in metrics and metrics["intervals"]["auc"][0] > 0.5:
+            judgement += f", though it ranks rows better than guessing (AUC {metrics['auc']:.3f})"
     elif low <= linear:
         judgement = f"is {'worse than' if high < linear else 'about as good as'} a linear model"
     else:
@@ -61,11 +63,11 @@ def _misses(metrics: dict[str, Any]) -> str:
     classes = {name: each for name, each in metrics["classes"].items() if each["rows"]}
     if metrics["accuracy"] == 1:
         return "Nothing among these rows."
-    name = min(classes, key=lambda name: classes[name]["recall"])
+    name = min(classes, key=lambda name: classes[name]["recall_interval"][1])
     is_named = metrics["positive"] in classes and classes[metrics["positive"]]["recall"] < 1
     own = classes[name := metrics["positive"] if is_named else name]
     text = f"It finds {own['found']:,} of the {own['rows']:,} rows of '{name}'"
-    text += ", the class that it misses most." if len(classes) > 2 and not is_named else "."
+    text += ", the class that it most clearly misses." if len(classes) > 2 and not is_named else "."
     if own["precision"] is not None:
         text += f" When it says '{name}', it is right {figure(own['precision'])} of the time."
     return text
