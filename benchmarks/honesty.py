@@ -14,7 +14,7 @@ from crn_keras import data, workflow
 from crn_keras.data.drift import Drift
 from crn_keras.workflow.splitting import training_and_test
 
-SEEDS, ROWS, FRESH_ROWS = range(20), 2000, 20_000
+SEEDS, ROWS, FRESH_ROWS, NUMBERS = range(20), 2000, 20_000, 16
 # The steps that make the figures honest, by where they are called from.
 ADDED = (
     *("training.training_and_test", "choosing.decision_for", "baselines.decide"),
@@ -32,7 +32,7 @@ def table_of(x, lean, random, **others):
 
 
 def independent(rows, random, is_fresh=False, base=0.0):
-    x = random.standard_normal((rows, 6))
+    x = random.standard_normal((rows, NUMBERS))
     x[:, 5] = np.exp(x[:, 5])
     return table_of(x, base + 2 * x[:, 0] + x[:, 1] * x[:, 2], random)
 
@@ -46,7 +46,9 @@ def repeats(rows, random, is_fresh=False):
 def groups(rows, random, is_fresh=False):
     """Ten rows of each customer are alike, and share a leaning that no column shows."""
     customer = np.arange(rows) // 10
-    x = random.standard_normal((rows // 10, 6))[customer] + 0.1 * random.standard_normal((rows, 6))
+    x = random.standard_normal((rows // 10, NUMBERS))[customer] + 0.1 * random.standard_normal(
+        (rows, NUMBERS)
+    )
     leaning = 3 * random.standard_normal(rows // 10)[customer]
     return table_of(x, 2 * x[:, 0] + leaning, random, who=[f"C{number}" for number in customer])
 
@@ -54,7 +56,7 @@ def groups(rows, random, is_fresh=False):
 def drift(rows, random, is_fresh=False):
     """The boundary turns by 60 degrees through the file, and goes on for a tenth as long again."""
     day = 1 + 0.1 * random.random(rows) if is_fresh else random.random(rows)
-    x, angle = random.standard_normal((rows, 6)), np.pi / 3 * day
+    x, angle = random.standard_normal((rows, NUMBERS)), np.pi / 3 * day
     return table_of(x, 3 * (np.cos(angle) * x[:, 0] + np.sin(angle) * x[:, 1]), random, day=day)
 
 

@@ -54,10 +54,13 @@ def may_suit_plain_networks(table: TableFolds, error: float) -> bool:
     classifier that knows only distances does better.
     """
     x, labels = table.final.x, table.final.labels
-    numbers, step = x.shape[1] - len(table.encoder.categories), 1 + len(x) // _MOST_NEIGHBOURS
+    numbers = x.shape[1] - len(table.encoder.categories)
     if numbers > _FEW_NUMBERS or (numbers and len(table.class_names) > _FEW_CLASSES):
         return True
-    by_distance = kernel_error if len(x) <= _MOST_ROWS_FOR_A_KERNEL else neighbour_error
-    sample = x[::step][:, :numbers], labels[::step]
+    # One row of each group, or its fellows would be its neighbours.
+    rows = np.sort(np.unique(table.final.bonds.units(len(x)), return_index=True)[1])
+    by_distance = kernel_error if len(rows) <= _MOST_ROWS_FOR_A_KERNEL else neighbour_error
+    rows = rows[:: 1 + len(rows) // _MOST_NEIGHBOURS]
+    sample = x[rows][:, :numbers], labels[rows]
     chance = math.sqrt(error / len(sample[1]))
     return bool(numbers) and by_distance(*sample) < _ENSEMBLE_GAIN * error - chance
