@@ -27,6 +27,7 @@ class Blocks:
         self.of_rows = np.unique(blocks, return_inverse=True)[1]
         self.count = int(self.of_rows.max()) + 1
         self._are_independent = units.max() + 1 == rows and bonds.times is None
+        self._are_periods = bonds.times is not None
         self._units_a_row = (units.max() + 1) / rows
 
     def counts(
@@ -50,7 +51,7 @@ class Blocks:
         if self.count < 2:
             return None
         reach = _NORMAL * np.sqrt(self._variance(values))
-        return [float(max(values[0] - reach, 0)), float(values[0] + reach)]
+        return self._with_trend(values[0] + np.array([-reach, reach]), values).clip(0).tolist()
 
     def around_share(self, values: np.ndarray, rows: float, is_count: bool) -> list[float] | None:
         """Return Wilson's interval, for as many independent rows as would vary as much.
@@ -71,7 +72,16 @@ class Blocks:
         weight = _NORMAL**2 / max(rows, 1e-9)
         reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
         ends = (share + weight / 2 + np.array([-reach, reach])) / (1 + weight)
-        return [float(min(ends[0].clip(0), share)), float(max(ends[1].clip(max=1), share))]
+        low, high = self._with_trend(ends, values).clip(0, 1)
+        return [float(min(low, share)), float(max(high, share))]
+
+    def _with_trend(self, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Stretch an interval to where the periods' trend leads in the next one."""
+        if not self._are_periods or self.count < 3:
+            return ends
+        others = np.where(np.isnan(values[1:]), values[0], values[1:])
+        slope = -(self.count - 1) * np.polyfit(range(self.count), others, 1)[0]
+        return ends + np.sort([0, slope * (self.count + 1) / 2])
 
     def _variance(self, values: np.ndarray) -> float:
         """Widened by Student's factor, since it is itself known from few blocks."""

@@ -49,3 +49,11 @@ def test_intervals_cover_the_truth_also_if_rows_come_in_groups(copies):
         found = scores(*sample, "ab", Blocks(len(groups), Bonds(groups)), 1)["intervals"]
         covered.append([low <= truth[name] <= high for name, (low, high) in found.items()])
     assert np.mean(covered, axis=0).min() > 0.89 and np.mean(covered) < 0.98
+
+
+def test_an_interval_over_time_reaches_where_a_decline_leads():
+    times = np.arange(50_000)
+    right = np.random.default_rng(0).random(len(times)) < 0.9 - 0.2 * times / len(times)
+    blocks = Blocks(len(times), Bonds(times=times))
+    low, high = blocks.around_share(blocks.means(right), len(times), is_count=True)
+    assert 0.6 < low < 0.68 and 0.8 < high < 0.9
