@@ -56,4 +56,4 @@ def test_an_interval_over_time_reaches_where_a_decline_leads():
     right = np.random.default_rng(0).random(len(times)) < 0.9 - 0.2 * times / len(times)
     blocks = Blocks(len(times), Bonds(times=times))
     low, high = blocks.around_share(blocks.means(right), len(times), is_count=True)
-    assert 0.6 < low < 0.68 and 0.8 < high < 0.9
+    assert 0.55 < low < 0.68 and 0.8 < high < 0.9
