@@ -5,6 +5,7 @@ Runs are kept in benchmarks/.scratch/images, where the attacks find that on CIFA
 
 import io
 import json
+import os
 import tempfile
 
 import numpy as np
@@ -14,6 +15,8 @@ from common import SCRATCH, crn, load_images, load_pixels, print_header, print_r
 RUNS = SCRATCH / "images"
 COLOUR_RADII = (36 / 255, 72 / 255, 108 / 255)
 SAMPLE = 500
+# As the commands set it.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 
 def trained(name, folder, radius, radii):
