@@ -44,7 +44,7 @@ def split(name, folder, seed):
 def accuracies(name, folder, seed):
     warnings.simplefilter("ignore")
     train, test = split(name, folder, seed)
-    model = workflow.fit_predictor(train, workflow.Settings(seed=seed))
+    model = workflow.fit_predictor(train, workflow.Settings(seed=seed, metric="accuracy"))
     plain = data.encoder_for(train.x)
     x, x_test = plain.features(train.x), plain.features(test.x)
     peers = [

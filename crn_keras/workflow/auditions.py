@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 _STEPS, _ENOUGH_ROWS = 96, 200
 # A dense network on more values is slower than the convolutional one, and far larger.
 _MOST_DENSE_INPUTS = 64 * 64 * 3
-# Mirroring may lose this many standard errors, but no more than this share of the right answers.
-_CHANCE_LOSS, _LARGEST_LOSS = 2.5, 0.1
+# Mirroring may lose these shares of all right answers, and of those of one class beyond chance.
+_LOSS_IN_ALL, _LOSS_IN_A_CLASS, _STANDARD_ERRORS = 0.1, 0.25, 3
 
 
 def shortlist(
@@ -49,13 +49,23 @@ def shortlist(
     )
     if passed.sum() <= to_beat:
         return dense
-    # If a network that has seen no mirrored image reads them as well, they are more of the same.
-    chance = _CHANCE_LOSS * math.sqrt(np.sum(right != right_mirrored))
-    mirror = bool(right.sum() - right_mirrored.sum() <= min(chance, _LARGEST_LOSS * right.sum()))
+    labels = np.concatenate([fold.held_labels for fold in folds])
+    mirror = _reads_as_well(labels, right, right_mirrored)
     verdict = "so training mirrors half" if mirror else "so training mirrors none"
     shares = 100 * right.mean(), 100 * right_mirrored.mean()
     logger.info("%.1f%% right as they are and %.1f%% mirrored, %s", *shares, verdict)
     return [convolutional._replace(body=convolutional.body | {"mirror": mirror})]
+
+
+def _reads_as_well(labels: np.ndarray, right: np.ndarray, right_mirrored: np.ndarray) -> bool:
+    """If a network that has seen no mirrored image does, such images are more of the same."""
+    before, after, changed = (
+        np.bincount(labels, rows) for rows in (right, right_mirrored, right != right_mirrored)
+    )
+    allowed = np.maximum(_LOSS_IN_A_CLASS * before, _STANDARD_ERRORS * np.sqrt(changed))
+    return bool(
+        (before - after <= allowed).all() and after.sum() >= (1 - _LOSS_IN_ALL) * before.sum()
+    )
 
 
 def _audition(

@@ -10,7 +10,7 @@ _SMALLEST_SIDE = 8
 _FEW_IMAGES = 5000
 _SIZE = {"width": 128, "depth": 3}
 # Training sees about this many images, within these numbers of passes.
-_IMAGES_SEEN, _FEWEST_PASSES, _MOST_PASSES = 750_000, 3, 30
+_IMAGES_SEEN, _FEWEST_PASSES, _MOST_PASSES = 800_000, 3, 30
 # As shares of the gap between the classes: the default target, and the width of the loss's corner.
 _RADIUS_SHARE, _CORNER_SHARE = 0.04, 0.06
 _SHARPEST_CORNER = 0.1
