@@ -44,7 +44,7 @@ class NormPooling(keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         squares = ops.square(filled_up(ops.cast(inputs, "float32"), self.size))
-        means = ops.average_pool(squares, self.size, data_format="channels_last")
+        means = ops.average_pool(squares, self.size, self.size, data_format="channels_last")
         return ops.sqrt(self.size**2 * means + self.FLOOR)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import blobs, largest_hidden_norm
+from helpers import as_array, blobs, largest_hidden_norm
 
 from crn_keras.layers import ContractiveDense, MaxMin, SVMHead
 from crn_keras.losses import SVMLoss
@@ -23,9 +23,8 @@ def test_max_min_sorts_pairs(width):
 
 def test_half_abs_folds_every_second_unit():
     layer = ContractiveDense(3, "half_abs", kernel_initializer="identity")
-    np.testing.assert_array_equal(
-        layer(np.float32([[-1, -2, -3], [4, 5, 6]])), [[1, -2, 3], [4, 5, 6]]
-    )
+    found = as_array(layer(np.float32([[-1, -2, -3], [4, 5, 6]])))
+    np.testing.assert_array_equal(found, [[1, -2, 3], [4, 5, 6]])
 
 
 def test_starts_contractive_whatever_the_initializer():
