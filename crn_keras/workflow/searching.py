@@ -209,7 +209,7 @@ def work(folder: Path) -> None:
     """Run the chief's trials on the job that it wrote to `folder`."""
     objective, about, (default, *others, goal) = json.loads((folder / "job.json").read_text())
     folds = [Fold.load(path, *about) for path in sorted(folder.glob("fold-*"))]
-    space = Space._make([Preset(*default), *others, Goal(*goal)])
+    space = Space(Preset(*default), *others)._replace(goal=Goal(*goal))
     score = functools.partial(space.score, folds, Trainer())
     oracle = keras_tuner.Oracle(keras_tuner.Objective(objective, "max"))
     FunctionTuner(oracle, score, folder / str(os.getpid())).search()
