@@ -20,7 +20,8 @@ def test_retraction_converges_from_far_and_near(stretch):
 
 
 def test_without_its_normal_part_a_direction_keeps_the_columns_orthonormal():
-    direction = RANDOM.standard_normal(FRAME.shape).astype(np.float32)
+    random = np.random.default_rng(1)
+    direction = random.standard_normal(FRAME.shape).astype(np.float32)
     change = FRAME.T @ (
         direction - as_array(normal_part(*map(keras.ops.convert_to_tensor, (FRAME, direction))))
     )
@@ -29,8 +30,9 @@ def test_without_its_normal_part_a_direction_keeps_the_columns_orthonormal():
 
 @pytest.mark.parametrize(("scale", "rows"), [(1e-9, 30), (1.0, 14), (1e9, 30)])
 def test_a_flattened_spectrum_keeps_its_directions(scale, rows):
-    frame = np.linalg.qr(RANDOM.standard_normal((rows, 12)))[0]
-    turn = np.linalg.qr(RANDOM.standard_normal((12, 12)))[0]
+    random = np.random.default_rng(1)
+    frame = np.linalg.qr(random.standard_normal((rows, 12)))[0]
+    turn = np.linalg.qr(random.standard_normal((12, 12)))[0]
     matrix = (frame * np.geomspace(scale / 10, scale, 12) @ turn).astype(np.float32)
     values = frame.T @ as_array(flattened_spectrum(keras.ops.convert_to_tensor(matrix))) @ turn.T
     np.testing.assert_allclose(values, np.diag(np.diag(values).clip(0.65, 1.21)), atol=1e-3)
@@ -38,9 +40,10 @@ def test_a_flattened_spectrum_keeps_its_directions(scale, rows):
 
 @pytest.mark.parametrize("kind", [TangentAdam, TangentMuon])
 def test_unconstrained_variables_get_plain_adam(kind):
+    random = np.random.default_rng(1)
     ours, stock = keras.Variable(np.ones(5, "float32")), keras.Variable(np.ones(5, "float32"))
     optimizers = kind(0.1, beta_2=0.999), keras.optimizers.Adam(0.1, epsilon=1e-12)
-    for gradient in RANDOM.standard_normal((5, 5)).astype("float32"):
+    for gradient in random.standard_normal((5, 5)).astype("float32"):
         for optimizer, variable in zip(optimizers, (ours, stock), strict=True):
             optimizer.apply([keras.ops.convert_to_tensor(gradient)], [variable])
     np.testing.assert_allclose(ours.numpy(), stock.numpy(), atol=1e-5)
@@ -48,7 +51,8 @@ def test_unconstrained_variables_get_plain_adam(kind):
 
 @pytest.mark.parametrize("make", [lambda: TangentAdam(0.01, refresh_every=2), TangentMuon])
 def test_solves_the_procrustes_problem(make):
-    target = RANDOM.standard_normal((8, 20)).astype("float32")
+    random = np.random.default_rng(1)
+    target = random.standard_normal((8, 20)).astype("float32")
     layer, optimizer = ContractiveDense(20), make()
     layer.build((None, 8))
     optimizer.anneal(0, 200)
@@ -59,9 +63,10 @@ def test_solves_the_procrustes_problem(make):
 
 @pytest.mark.parametrize("rate", [1e-2, 1.0])
 def test_muon_stays_near_the_constraint_by_itself_at_any_rate(rate):
+    random = np.random.default_rng(1)
     layer, optimizer = ContractiveDense(12), TangentMuon(rate)
     layer.build((None, 30))
     layer.pause.is_certain = True
-    for gradient in RANDOM.standard_normal((30, 30, 12)).astype("float32"):
+    for gradient in random.standard_normal((30, 30, 12)).astype("float32"):
         optimizer.apply([gradient], [layer.kernel])
         assert 0.99 < spectral_norm(layer.kernel) < 1 + 12 * rate

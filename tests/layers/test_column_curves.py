@@ -13,9 +13,10 @@ ROWS = np.column_stack([*NUMBERS, RANDOM.integers(4, size=500)]).astype(np.float
 
 @pytest.fixture(scope="module")
 def curves():
+    random = np.random.default_rng(1)
     layer = ColumnCurves(2, members=3, knots=9, categories=[5], seed=0)
     layer.adapt(ROWS)
-    layer.rises.assign(RANDOM.standard_normal(layer.rises.shape) * (layer.rises.numpy() != 0))
+    layer.rises.assign(random.standard_normal(layer.rises.shape) * (layer.rises.numpy() != 0))
     layer.rescale()
     return layer
 
@@ -47,7 +48,8 @@ def test_a_code_out_of_range_counts_as_code_0(curves):
 
 @pytest.mark.parametrize("wild", [999_999, -1e30, 3e38])
 def test_wild_values_take_no_knots_from_the_usual_range(wild):
-    usual = RANDOM.normal(50, 10, 1000)
+    random = np.random.default_rng(1)
+    usual = random.normal(50, 10, 1000)
     knots = quantile_knots(np.r_[usual, [wild] * 3], 33)
     inside = knots[np.abs(knots) < 1000]
     assert len(inside) == len(knots) - 1 >= 28
@@ -55,7 +57,8 @@ def test_wild_values_take_no_knots_from_the_usual_range(wild):
 
 
 def test_a_value_that_most_rows_share_takes_one_knot():
-    assert len(quantile_knots(np.r_[np.zeros(950), RANDOM.random(50)], 33)) >= 28
+    random = np.random.default_rng(1)
+    assert len(quantile_knots(np.r_[np.zeros(950), random.random(50)], 33)) >= 28
 
 
 @pytest.mark.parametrize("form", ["classes", "signs", "one-hot"])
@@ -73,11 +76,12 @@ def test_knots_enclose_a_threshold_that_only_a_rare_class_minds(form):
 
 @pytest.mark.parametrize("most", [4, 5, 6, 9, 33])
 def test_steps_never_overrun_the_knots_and_a_gentle_trend_gets_none(most):
-    values = np.r_[RANDOM.random(8000), -1e9, 1e9]
+    random = np.random.default_rng(1)
+    values = np.r_[random.random(8000), -1e9, 1e9]
     steps = step_knots(values, (values * 40).astype(int) % 20, most)
     assert set(steps.astype(np.float32)) <= set(knots := quantile_knots(values, most, steps))
     assert len(knots) <= most
-    assert not len(step_knots(values, (RANDOM.random(8002) < values).astype(int), most))
+    assert not len(step_knots(values, (random.random(8002) < values).astype(int), most))
 
 
 def test_too_few_columns_are_refused():
@@ -86,11 +90,12 @@ def test_too_few_columns_are_refused():
 
 
 def test_each_member_of_an_ensemble_is_a_contractive_dense_layer():
-    x = RANDOM.standard_normal((7, 3, 5)).astype(np.float32)
+    random = np.random.default_rng(1)
+    x = random.standard_normal((7, 3, 5)).astype(np.float32)
     ensemble, single = EnsembleDense(4, seed=0), ContractiveDense(4, "maxmin")
     ensemble.build(x.shape)
     single.build((None, 5))
-    kernels, biases = (RANDOM.standard_normal(weight.shape) for weight in ensemble.weights)
+    kernels, biases = (random.standard_normal(weight.shape) for weight in ensemble.weights)
     ensemble.set_weights([kernels, biases])
     for member in range(3):
         single.set_weights([kernels[member], biases[member]])

@@ -10,8 +10,6 @@ from crn_keras.layers import ContractiveConv2D, SVMHead
 from crn_keras.losses import SVMLoss
 from crn_keras.models import CRN
 
-RANDOM = np.random.default_rng(0)
-
 
 def matrix_of(layer, shape):
     """One row for each pixel of the input."""
@@ -22,7 +20,8 @@ def matrix_of(layer, shape):
 
 def scrambled(layer, channels):
     layer.build((None, None, None, channels))
-    layer.set_weights([5 * RANDOM.standard_normal(weight.shape) for weight in layer.weights])
+    random = np.random.default_rng(0)
+    layer.set_weights([5 * random.standard_normal(weight.shape) for weight in layer.weights])
     return layer
 
 
@@ -63,7 +62,8 @@ def test_it_stays_contractive_in_a_stock_model_for_images_of_any_size(callbacks)
     model = keras.Sequential([keras.Input((None, None, 1)), layer, pooling, SVMHead(2, C=100)])
     model.compile(keras.optimizers.Adam(0.3), SVMLoss())
     before = matrix_of(layer, (9, 6, 1))
-    batches = [(RANDOM.random((8, side, 5, 1), np.float32), np.arange(8) % 2) for side in (4, 7)]
+    random = np.random.default_rng(0)
+    batches = [(random.random((8, side, 5, 1), np.float32), np.arange(8) % 2) for side in (4, 7)]
     model.fit((batch for batch in 2 * batches), callbacks=callbacks, shuffle=False, verbose=0)
     after = matrix_of(layer, (9, 6, 1))
     assert np.abs(after - before).max() > 0.05
@@ -71,9 +71,9 @@ def test_it_stays_contractive_in_a_stock_model_for_images_of_any_size(callbacks)
 
 
 def test_it_learns_a_texture_is_certified_tightly_and_is_saved(tmp_path):
-    y = np.arange(160) % 2
-    stripes = (np.indices((6, 6))[y] + RANDOM.integers(2, size=(160, 1, 1))) % 2
-    x = (stripes + 0.1 * RANDOM.standard_normal(stripes.shape)).astype(np.float32)[..., None] - 0.5
+    y, random = np.arange(160) % 2, np.random.default_rng(0)
+    stripes = (np.indices((6, 6))[y] + random.integers(2, size=(160, 1, 1))) % 2
+    x = (stripes + 0.1 * random.standard_normal(stripes.shape)).astype(np.float32)[..., None] - 0.5
     body = keras.Sequential([keras.Input((6, 6, 1)), ContractiveConv2D(8, 3, 2, seed=0)])
     model = CRN(2, body=body, radius=0.5, learning_rate=0.02, seed=0)
     model.fit(x, y, batch_size=20, epochs=6, verbose=0)
@@ -89,7 +89,7 @@ def test_it_learns_a_texture_is_certified_tightly_and_is_saved(tmp_path):
 def test_the_bound_follows_every_factor():
     layer = ContractiveConv2D(2, 2, activation=None)
     model = keras.Sequential([keras.Input((3, 3, 2)), layer, keras.layers.Flatten(), SVMHead(2)])
-    x = RANDOM.standard_normal((5, 3, 3, 2), np.float32)
+    x = np.random.default_rng(0).standard_normal((5, 3, 3, 2), np.float32)
     radii = certify(model, x).radius
     for factor in layer.factors:
         factor.kernel.assign(2 * factor.kernel)

@@ -30,7 +30,8 @@ def test_copies_stay_together_whatever_their_number_and_spelling(
 
 
 def test_identical_images_stay_together_and_those_in_a_given_test_set_are_counted():
-    images = RANDOM.integers(256, size=(30, 4, 4), dtype=np.uint8)
+    random = np.random.default_rng(1)
+    images = random.integers(256, size=(30, 4, 4), dtype=np.uint8)
     labels = np.resize(np.array(["p", "q"], object), 60)
     for x in (images, np.array([image.tobytes() for image in images], object)):
         twice = Examples(np.concatenate([x, x]), labels)
@@ -41,7 +42,8 @@ def test_identical_images_stay_together_and_those_in_a_given_test_set_are_counte
 
 
 def test_rows_that_new_data_would_repeat_too_are_split_freely():
-    few = pd.DataFrame(RANDOM.integers(2, size=(200, 3)), columns=["a", "b", "label"])
+    random = np.random.default_rng(1)
+    few = pd.DataFrame(random.integers(2, size=(200, 3)), columns=["a", "b", "label"])
     training, test, _ = parts_of(few)
     assert len(training.x.drop_duplicates()) == 4 and len(test) == 40
 
@@ -76,16 +78,17 @@ def test_unclear_times_are_refused(cells, message):
 
 
 def test_which_whole_numbers_are_identifiers():
-    rising = np.sort(RANDOM.choice(10**6, 300, replace=False))
+    random = np.random.default_rng(1)
+    rising = np.sort(random.choice(10**6, 300, replace=False))
     table = pd.DataFrame(
         {
             "record": rising,
             "countdown": np.arange(300)[::-1],
-            "patient_id": RANDOM.integers(60, size=300),
-            "amount": RANDOM.permutation(rising),
-            "rank": RANDOM.permutation(300),
-            "age": np.sort(RANDOM.integers(18, 80, 300)),
-            "shop_id": RANDOM.integers(8, size=300),
+            "patient_id": random.integers(60, size=300),
+            "amount": random.permutation(rising),
+            "rank": random.permutation(300),
+            "age": np.sort(random.integers(18, 80, 300)),
+            "shop_id": random.integers(8, size=300),
         }
     )
     assert list(data.encoder_for(table).fields()) == list(table)[3:]
