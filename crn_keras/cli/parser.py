@@ -10,8 +10,9 @@ from crn_keras.tolerance import EVERY_NUMBER
 from crn_keras.workflow.settings import METRICS, MODELS
 
 _DATA = (
-    "a CSV, TSV, Parquet, ARFF, LIBSVM or .npz file, a folder of Parquet shards or with one folder "
-    "of images a class, tfds:NAME, or one of digits, iris, wine, breast_cancer"
+    "a CSV, TSV, workbook, JSON Lines, Parquet, ARFF, LIBSVM or .npz file, a folder of Parquet "
+    "shards or with one folder of images a class, tfds:NAME, or one of digits, iris, wine, "
+    "breast_cancer"
 )
 _RUN = "a run folder, or the name of a trained model in `crn zoo`"
 
@@ -97,6 +98,9 @@ def _add_data(parser: argparse.ArgumentParser, *, labelled: bool) -> None:
             "--label", metavar="COLUMN", help="a name, or a position from 0; -1 is the last"
         )
     parser.add_argument("--encoding", default="utf-8", help="of a text table (default: utf-8)")
+    parser.add_argument(
+        "--sheet", metavar="NAME", help="of a workbook (default: the first with the columns sought)"
+    )
 
 
 def _add_tolerance(parser: argparse._ActionsContainer, use: str) -> None:
@@ -182,7 +186,7 @@ def _add_training(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
         metavar="COLUMN",
         help="keep a column that looks like an identifier",
     )
-    add = parser.add_argument_group("splits", "Equal rows always stay together.").add_argument
+    add = parser.add_argument_group("splits", "Copies of a row stay together.").add_argument
     add("--group", metavar="COLUMN", help="keep each customer or patient on one side")
     add("--time", metavar="COLUMN", help="validate and test on the latest rows")
     add = parser.add_argument_group("decision", "It is set on held-out rows.").add_argument

@@ -52,4 +52,6 @@ def load_labelled(
 ) -> data.Splits:
     if source.startswith("tfds:"):
         start_tensorflow(join_cluster=options.command == "train")
-    return data.load(source, options.label, encoding=options.encoding, like=like)
+    return data.load(
+        source, options.label, encoding=options.encoding, sheet=options.sheet, like=like
+    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from crn_keras.data.examples import Examples, Layout, Splits
-from crn_keras.data.parquet import parquet_dataset
+from crn_keras.data.readers.parquet import parquet_dataset
 from crn_keras.data.sources import load, read_batches
 
 __all__ = ["Examples", "Layout", "Splits", "encoder_for", "load", "parquet_dataset", "read_batches"]

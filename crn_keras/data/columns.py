@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from crn_keras.data.numbers import MISSING, AmbiguousNumbersError, NumberColumn, plain_numbers
+from crn_keras.data.values.numbers import (
+    MISSING,
+    AmbiguousNumbersError,
+    NumberColumn,
+    plain_numbers,
+)
 from crn_keras.numerics.blocks import is_constant
 from crn_keras.plumbing.arguments import find_name
 

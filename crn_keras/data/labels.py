@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from crn_keras.data import limits
 from crn_keras.data.columns import as_text
-from crn_keras.data.numbers import NumberColumn
+from crn_keras.data.values.numbers import NumberColumn
 from crn_keras.plumbing.arguments import find_name
 
-_USUAL_NAMES = ("label", "class", "target", "y")
+USUAL_NAMES = ("label", "class", "target", "y")
 
 
 def label_column(label: str | None, columns: Sequence[str]) -> str:
     """Return the column that a name or a position stands for. A name wins over a position."""
     if label is None:
-        usual = [found for name in _USUAL_NAMES if (found := find_name(name, columns))]
+        usual = [found for name in USUAL_NAMES if (found := find_name(name, columns))]
         if len(usual) == 1:
             return usual[0]
     elif found := find_name(label, columns):

@@ -30,13 +30,16 @@ class StreamedTable:
         return StreamedTable(self._read, self._rows[rows], self._width)
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """Yield the rows in order, indexed by their positions in the whole table."""
+        """Yield the rows in order."""
         start = 0
         for chunk in self._read():
             first, last = np.searchsorted(self._rows, [start, start + len(chunk)])
             if last > first:
-                wanted = self._rows[first:last]
-                yield chunk.iloc[wanted - start].set_axis(wanted)
+                yield (
+                    chunk
+                    if last - first == len(chunk)
+                    else chunk.iloc[self._rows[first:last] - start]
+                )
             if last == len(self):
                 return
             start += len(chunk)

@@ -3,7 +3,7 @@
 import math
 import numbers
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 
@@ -41,6 +41,13 @@ def find_name(name: str, available: Collection[str]) -> str | None:
         return name
     alike = [other for other in available if other.casefold().split() == name.casefold().split()]
     return alike[0] if len(alike) == 1 else None
+
+
+def column_named(name: str, available: Sequence[str]) -> str:
+    """Like `find_name`, but an unknown name is an error."""
+    if (found := find_name(name, available)) is None:
+        raise ValueError(f"There is no column '{name}'. The columns are {list(available[:30])}.")
+    return found
 
 
 def seeds_from(seed: int, count: int) -> list[int]:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from crn_keras import data
-from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.tables import table_encoder_for
+from crn_keras.data.readers.tables import unique_names
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.settings import Search, Settings

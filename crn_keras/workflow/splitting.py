@@ -9,16 +9,16 @@ import scipy.sparse
 
 from crn_keras.data import Examples, Layout, Splits
 from crn_keras.data.columns import as_text
-from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders import Encoder
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
 from crn_keras.data.labels import class_names_of
+from crn_keras.data.readers.tables import unique_names
 from crn_keras.data.repeats import Fingerprints, fingerprints
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.data.times import time_order
 from crn_keras.feeding.labels import positions_of
 from crn_keras.numerics.validation import Bonds, held_out_masks, latest
-from crn_keras.plumbing.arguments import find_name
+from crn_keras.plumbing.arguments import column_named, find_name
 from crn_keras.workflow.settings import Settings
 
 _FOLDS = 5
@@ -77,11 +77,9 @@ def _column(x: Any, name: str, needed: bool) -> pd.Series | None:
     parts = []
     for chunk in x.chunks() if isinstance(x, StreamedTable) else [x]:
         names = unique_names(list(chunk))
-        if (found := find_name(name, names)) is None:
-            if needed:
-                raise ValueError(f"There is no column '{name}'. The columns are {names[:30]}.")
+        if not (needed or find_name(name, names)):
             return None
-        parts.append(chunk.iloc[:, names.index(found)])
+        parts.append(chunk.iloc[:, names.index(column_named(name, names))])
     return pd.concat(parts)
 
 

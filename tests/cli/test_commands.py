@@ -74,7 +74,7 @@ def test_predict_the_keras_file_and_the_server_agree(folder, capfd):
     served = c_loader.run_in_c_loader(
         folder / "run/serving/1", {name: TABLE[name].to_numpy() for name in TABLE.columns[:3]}
     )
-    assert list(printed) == ["label", "probability", "radius", "unfamiliar"]
+    assert list(printed) == ["label", "probability", "radius", "row", "unfamiliar"]
     assert set(printed["label"]) == {"007", "'=1+1", CLASSES[2]}
     assert printed["label"].str.lstrip("'").tolist() == served["label"]
     assert served["class_id"] == certificate.label.tolist()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crn_keras.data.numbers import MISSING
+from crn_keras.data.values.numbers import MISSING
 from crn_keras.runtime.backend import Tensor
 
 # A key is a text's hash, with its column's position in the higher bits.

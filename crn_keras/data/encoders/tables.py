@@ -8,11 +8,11 @@ import pandas as pd
 
 from crn_keras.data import columns
 from crn_keras.data.columns import Categorical, Numeric
-from crn_keras.data.delimited import unique_names
 from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.encoders.lookup import category_codes
-from crn_keras.data.numbers import MISSING
+from crn_keras.data.readers.tables import unique_names
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.data.values.numbers import MISSING
 from crn_keras.numerics.boxes import Box, Column, box_for
 from crn_keras.plumbing.arguments import find_name
 from crn_keras.runtime.backend import Tensor, serializable

@@ -1,0 +1,1 @@
+"""What cells mean: numbers, durations, dates and vectors, however they are spelled."""
