@@ -20,7 +20,7 @@ from sklearn.utils.validation import (
 from crn_keras import workflow
 from crn_keras.certification import Certificate, certify, headroom
 from crn_keras.data import Examples
-from crn_keras.data.columns import IDENTIFIER
+from crn_keras.data.planning import IDENTIFIER
 from crn_keras.feeding.reading import checked_weights
 from crn_keras.numerics.validation import Bonds
 from crn_keras.workflow.splitting import comparing_encoder, in_one_order

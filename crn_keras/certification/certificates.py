@@ -55,8 +55,6 @@ class Certificate(_Columns):
         y = y.ravel()
         if self.class_names:
             named = positions_of(y, self.class_names)
-            whole = positions_of([str(each).removesuffix(".0") for each in y], self.class_names)
-            named = np.where(named < 0, whole, named)
             if (named >= 0).all() or not np.isin(y, range(len(self.class_names))).all():
                 return named
         return np.maximum(y, 0) if np.isin(y, (-1, 1)).all() else y

@@ -13,7 +13,7 @@ import pyarrow as pa
 from crn_keras import data
 from crn_keras.cli import csv_cells
 from crn_keras.cli.console import start_tensorflow
-from crn_keras.data.columns import as_text
+from crn_keras.data.values.cells import as_text
 from crn_keras.plumbing import arguments
 from crn_keras.workflow import run_folder
 from crn_keras.workflow.wording import about_moved

@@ -7,11 +7,13 @@ import pandas as pd
 import pyarrow as pa
 
 from crn_keras.data import limits
-from crn_keras.data.columns import as_text
+from crn_keras.data.values.cells import distinct_texts
 from crn_keras.data.values.numbers import NumberColumn
 from crn_keras.plumbing.arguments import find_name
+from crn_keras.plumbing.spellings import GAPS, MISSING, merged_spellings
 
 USUAL_NAMES = ("label", "class", "target", "y")
+_OFTEN_CLASSES = ("none", "nil", "-")
 
 
 def label_column(label: str | None, columns: Sequence[str]) -> str:
@@ -34,23 +36,32 @@ def label_column(label: str | None, columns: Sequence[str]) -> str:
 def labels_of_column(
     column: pd.Series, other_columns: Callable[[], Iterable[pd.DataFrame]]
 ) -> np.ndarray:
-    """Return the labels as typed, with the empty string for a missing one."""
-    labels = as_text(column)
-    missing = ["?"]
-    # NA can be a class. It marks a missing label among numbers, or where other columns use it too.
-    for marker in set(labels.unique()) & {"NA", "NaN", "N/A"}:
-        texts = (chunk.select_dtypes(exclude="number") for chunk in other_columns())
-        if _as_numbers(labels.unique()) is not None or any(
-            (text == marker).any(axis=None) for text in texts
-        ):
-            missing.append(marker)
-    return _shared_strings(labels.where(~labels.isin(missing), ""))
+    """Return the labels as typed, one spelling a class, with the empty string for a missing one."""
+    places, texts = distinct_texts(column)
+    # The levels of a nominal column are declared, so each is a class.
+    candidates = [] if column.dtype == "category" else texts[texts.str.lower().isin(MISSING)]
+    classes = texts[~texts.str.lower().isin(MISSING)].unique()
+    missing = [text for text in candidates if _is_gap(text, classes, other_columns)]
+    return _in_one_spelling(places, texts.where(~texts.isin(missing), ""))
 
 
-def _shared_strings(labels: pd.Series) -> np.ndarray:
-    """Return an array with one string object a class, and not one a row."""
-    codes, names = labels.factorize()
-    return names.to_numpy(object)[codes]
+def _is_gap(
+    text: str, classes: Sequence[str], other_columns: Callable[[], Iterable[pd.DataFrame]]
+) -> bool:
+    """`NA` and `None` can be classes: a region, or no disease."""
+    if text.lower() in (*GAPS, "null"):
+        return text.lower() != "null" or text == "NULL" or len(classes) > 1
+    if len(classes) > 1 and _as_numbers(classes) is not None:
+        return True
+    texts = (chunk.select_dtypes(include="str") for chunk in other_columns())
+    return text.lower() not in _OFTEN_CLASSES and any((t == text).any(axis=None) for t in texts)
+
+
+def _in_one_spelling(places: np.ndarray, texts: pd.Series) -> np.ndarray:
+    """The result has one string object a class, and not one a row."""
+    counts = pd.Series(np.bincount(places), texts).groupby(level=0).sum()
+    spellings = merged_spellings(counts.to_dict())
+    return np.array([spellings[text] for text in texts], object)[places]
 
 
 def labels_of_array(y: np.ndarray, rows: int) -> np.ndarray:
@@ -65,7 +76,7 @@ def labels_of_array(y: np.ndarray, rows: int) -> np.ndarray:
     if y.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"expected one label for each of {rows} rows, found shape {y.shape}")
     y = np.char.decode(y) if y.dtype.kind == "S" else y
-    return _shared_strings(as_text(pd.Series(y.ravel())))
+    return _in_one_spelling(*distinct_texts(pd.Series(y.ravel())))
 
 
 def class_names_of(labels: np.ndarray, *, from_table: bool = False) -> list[str]:
@@ -95,8 +106,7 @@ def class_names_of(labels: np.ndarray, *, from_table: bool = False) -> list[str]
 
 def _as_numbers(names: Sequence[str]) -> np.ndarray | None:
     try:
-        return np.nan_to_num(
-            NumberColumn("", pa.array(list(names), pa.string())).read(("decimal comma",))[0]
-        )
+        readings = NumberColumn("", pa.array(list(names), pa.string()), "").readings
+        return np.nan_to_num(next(iter(readings.values())))
     except ValueError:
         return None

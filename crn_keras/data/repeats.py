@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from crn_keras.data.encoders import TableEncoder
+from crn_keras.data.encoders.tables import UNLEARNED_TEXT, TableEncoder
+from crn_keras.data.streamed_table import column_of
+from crn_keras.data.values.cells import as_text
 from crn_keras.numerics.blocks import as_rows, blocks_of
 
 _FEW_COLUMNS, _ROWS_FOR_FREQUENCIES = 64, 5000
@@ -25,16 +28,26 @@ class Fingerprints(NamedTuple):
 
 
 def fingerprints(x: Any, encoder: TableEncoder | None) -> Fingerprints:
-    """Of a table's features, as `encoder` reads them; of image files' bytes; or of an array."""
+    """Of a table's features and free text, as `encoder` reads them; of files; or of an array."""
     if encoder is None and as_rows(x).ndim == 1:
         return Fingerprints(np.array([*map(_file_key, x)], np.uint64), False)
-    batches: Iterable = encoder.feature_batches(x) if encoder else blocks_of(as_rows(x))
-    keys, sample, step = [], [], 1 + len(x) // _ROWS_FOR_FREQUENCIES
+    if encoder is None:
+        return _of_rows(blocks_of(as_rows(x)), len(x))
+    found = Fingerprints(np.zeros(len(x), np.uint64), False)
+    found = _of_rows(encoder.feature_batches(x), len(x)) if encoder.width else found
+    for name in (name for name, note in encoder.notes.items() if note == UNLEARNED_TEXT):
+        texts = pd.util.hash_array(as_text(column_of(x, name)).str.lower().to_numpy(object))
+        found = Fingerprints(3 * found.keys + texts, False)
+    return found
+
+
+def _of_rows(batches: Iterable[np.ndarray], count: int) -> Fingerprints:
+    keys, sample, step = [], [], 1 + count // _ROWS_FOR_FREQUENCIES
     for batch in batches:
         rows = batch.reshape(len(batch), -1)
         keys.append(_row_keys(rows))
         sample += [rows[::step]] if rows.shape[1] <= _FEW_COLUMNS else []
-    are_chance = bool(sample) and len(x) * _chance_of_a_match(np.concatenate(sample)) > 0.5
+    are_chance = bool(sample) and count * _chance_of_a_match(np.concatenate(sample)) > 0.5
     return Fingerprints(np.concatenate(keys), are_chance)
 
 

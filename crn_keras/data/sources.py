@@ -161,7 +161,7 @@ def _labelled_table(table: Table, label: str | None) -> Splits:
         return (chunk.drop(columns=name) for chunk in chunks)
 
     if table.is_large:
-        x = StreamedTable(features, np.arange(len(whole)), len(columns))
+        x = StreamedTable(features, np.arange(len(whole)), sum(map(np.size, chunk.iloc[0])))
     else:
         x = next(features())
     examples = Examples(x, labels_of_column(whole[name], features))

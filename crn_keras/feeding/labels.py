@@ -1,11 +1,13 @@
 """One reading of integer, one-hot, -1/+1 and named labels."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
+from crn_keras.plumbing.spellings import canonical
 from crn_keras.runtime.backend import Tensor, require
 
 
@@ -47,6 +49,12 @@ def class_ids(labels: Tensor, num_classes: int) -> Tensor:
 
 
 def positions_of(labels: ArrayLike, class_names: Sequence[str]) -> np.ndarray:
-    """Return the index of each label among the class names, or -1."""
-    positions = {name: position for position, name in enumerate(class_names)}
-    return np.array([positions.get(str(label), -1) for label in np.ravel(labels)], int)
+    """Return the index of each label among the class names, or -1. `1.0` finds the class `1`."""
+    by_value = {canonical(name): position for position, name in enumerate(class_names)}
+    spelled = {name: position for position, name in enumerate(class_names)}
+
+    @functools.cache
+    def position_of(label: str) -> int:
+        return spelled.get(label, by_value.get(canonical(label), -1))
+
+    return np.array([position_of(str(label)) for label in np.ravel(labels)], int)

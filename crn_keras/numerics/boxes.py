@@ -29,6 +29,8 @@ class Column(NamedTuple):
         categories: How many there are, with the one for unseen values. A number has none.
         is_one_hot: Whether each known category has a feature, as opposed to one code for all.
         flag: The position of the feature that is 1 where a number is missing, if there is one.
+        part: Which it is, if the user's column has several: an entry of a list, or a weekday.
+        is_fixed: Whether it comes from a date or a text, which no certificate lets change.
     """
 
     name: str
@@ -38,6 +40,8 @@ class Column(NamedTuple):
     categories: int = 0
     is_one_hot: bool = False
     flag: int | None = None
+    part: str = ""
+    is_fixed: bool = False
 
     @property
     def place(self) -> list[int]:
@@ -110,17 +114,23 @@ def box_for(
             shown = first_few(list(known))
             raise ValueError(f"There is no feature column '{name}'. The columns are {shown}.")
         amounts[found or name] = amount
-    if EVERY_NUMBER in amounts and all(column.categories for column in columns):
-        raise ValueError("A tolerance for every numeric column needs one. All hold categories.")
+    numbers = {column.name for column in columns if not (column.categories or column.is_fixed)}
+    if EVERY_NUMBER in amounts and not numbers:
+        raise ValueError("A tolerance for every numeric column needs one. None holds numbers.")
     box = Box([0.0] * width, [0.0] * width, [0.0] * width, [])
+    default = None if EVERY_NUMBER in known else amounts.get(EVERY_NUMBER)
     for column in columns:
-        default = None if column.categories or EVERY_NUMBER in known else amounts.get(EVERY_NUMBER)
-        if own := amounts.get(column.name, default):
+        if own := amounts.get(column.name, default if column.name in numbers else None):
             _allow(box, column, own)
     return box
 
 
 def _allow(box: Box, column: Column, amount: float | str) -> None:
+    if column.is_fixed:
+        raise ValueError(
+            f"Column '{column.name}' holds dates or text, which a certificate holds fixed. It can "
+            "have no tolerance."
+        )
     if column.categories and amount != ANY:
         raise ValueError(
             f"Column '{column.name}' holds categories, so its tolerance can only be 'any'. "

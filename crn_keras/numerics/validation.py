@@ -31,6 +31,10 @@ class Bonds(NamedTuple):
             return np.arange(rows)
         return np.unique(self.groups, return_inverse=True)[1]
 
+    def one_of_each(self, rows: int) -> np.ndarray:
+        """Return the first row of each group."""
+        return np.unique(self.units(rows), return_index=True)[1]
+
 
 UNBOUND = Bonds()
 

@@ -29,14 +29,14 @@ def reasons(model: Predictor, x: np.ndarray, count: int) -> list[list[str]]:
     A column weighs as much as the label's lead over the runner-up falls when a number is replaced
     by a typical one, or a category by an unseen one.
     """
-    columns = model.encoder.columns()
-    if not columns:
+    if not (groups := _by_name(model.encoder.columns())):
         raise ValueError("Reasons name columns, so they need a model of a table or a matrix.")
-    parts = row_blocks(len(x), x.shape[1] * len(columns), _VALUES_AT_ONCE)
-    weights = np.concatenate([_weights(model, columns, x[rows]) for rows in parts])
-    values = np.column_stack([column.values_in(x) for column in columns])
+    parts = row_blocks(len(x), x.shape[1] * len(groups), _VALUES_AT_ONCE)
+    weights = np.concatenate([_weights(model, groups.values(), x[rows]) for rows in parts])
+    firsts = [group[0] for group in groups.values()]
+    values = np.column_stack([column.values_in(x) for column in firsts])
     states = np.where(np.isnan(values), 2, values < 0)
-    words = np.array([_wordings(column) for column in columns], object)
+    words = np.array([_wordings(column) for column in firsts], object)
     rows, found = np.arange(len(x)), []
     for places in np.argsort(-np.abs(weights), axis=1, kind="stable").T[:count]:
         weight = weights[rows, places]
@@ -45,14 +45,26 @@ def reasons(model: Predictor, x: np.ndarray, count: int) -> list[list[str]]:
     return found
 
 
+def _by_name(columns: Iterable[Column]) -> dict[str, list[Column]]:
+    """Return the parts of each of the user's columns."""
+    groups: dict[str, list[Column]] = {}
+    for column in columns:
+        groups.setdefault(column.name, []).append(column)
+    return groups
+
+
+def _places(group: Iterable[Column]) -> list[int]:
+    return [place for column in group for place in column.place]
+
+
 def _wordings(column: Column) -> list[list[str]]:
-    states = ("",) * 3 if column.categories else ("high, ", "low, ", "missing, ")
+    states = ("",) * 3 if column.categories or column.part else ("high, ", "low, ", "missing, ")
     return [[f"{column.name} ({state}{way})" for way in ("for", "against")] for state in states]
 
 
-def _weights(model: Predictor, columns: Sequence[Column], x: np.ndarray) -> np.ndarray:
+def _weights(model: Predictor, groups: Iterable[list[Column]], x: np.ndarray) -> np.ndarray:
     """Return each column's part in each row's lead, in log odds."""
-    scores = model.sharpness * _scores(model, [x, *(_with(x, c, 0.0) for c in columns)])
+    scores = model.sharpness * _scores(model, [x, *(_with(x, _places(g), 0.0) for g in groups)])
     rows, (rival, label) = np.arange(len(x)), np.argsort(scores[0], axis=1)[:, -2:].T
     leads = scores[:, rows, label] - scores[:, rows, rival]
     return np.nan_to_num(leads[0] - leads[1:]).T
@@ -60,15 +72,15 @@ def _weights(model: Predictor, columns: Sequence[Column], x: np.ndarray) -> np.n
 
 def column_importance(model: Predictor, x: RowStore) -> dict[str, float]:
     """Return how far the probabilities move on average when a column is shuffled, most first."""
-    columns = model.encoder.columns()
-    if not 0 < len(columns) <= _MOST_COLUMNS:
+    groups = _by_name(model.encoder.columns())
+    if not 0 < len(groups) <= _MOST_COLUMNS:
         return {}
-    sample = _sample(x, min(_PREDICTIONS // len(columns), _MOST_ROWS))
+    sample = _sample(x, min(_PREDICTIONS // len(groups), _MOST_ROWS))
     shuffled = np.random.default_rng(1).permutation(sample)
-    changed = (_with(sample, column, shuffled[:, column.place]) for column in columns)
+    changed = (_with(sample, own, shuffled[:, own]) for own in map(_places, groups.values()))
     before, *after = model.probabilities_of(_scores(model, [sample, *changed]))
     moves = np.abs(after - before).sum(axis=2).mean(axis=1) / 2
-    return {columns[place].name: float(moves[place]) for place in np.argsort(-moves, kind="stable")}
+    return dict(sorted(zip(groups, moves.tolist(), strict=True), key=lambda item: -item[1]))
 
 
 def column_effects(
@@ -79,15 +91,18 @@ def column_effects(
     Without a positive class it is the one that the column moves most.
     """
     sample, found = _sample(x, 2000), []
-    columns = {column.name: column for column in model.encoder.columns()}
-    for column in (columns[name] for name in names[:_EFFECTS]):
+    groups = _by_name(model.encoder.columns())
+    # A text's score or a list's entry would mean nothing to the reader.
+    columns = [c for name in names for c in groups[name] if c.categories or not c.part]
+    for column in columns[:_EFFECTS]:
         values, labels = _points(model.encoder, column, sample)
         if len(values) < 2:
             continue
-        changed = (_with(sample[:_ROWS_FOR_AN_EFFECT], column, value) for value in values)
+        changed = (_with(sample[:_ROWS_FOR_AN_EFFECT], column.place, value) for value in values)
         means = model.probabilities_of(_scores(model, changed)).mean(axis=1)
         shown = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
-        about = {"column": column.name, "class": model.class_names[shown], "values": labels}
+        title = f"{column.name}, {column.part}" if column.part else column.name
+        about = {"column": title, "class": model.class_names[shown], "values": labels}
         found.append({**about, "is_text": bool(column.categories), "shares": means[:, shown]})
     return found
 
@@ -102,14 +117,13 @@ def _points(encoder: Encoder, column: Column, sample: np.ndarray) -> tuple[Seque
         return features, ((values - column.zero) * column.unit).tolist()
     counts = np.bincount(column.values_in(sample).astype(int), minlength=column.categories)[1:]
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    common, names = common[counts[common] >= _FEWEST_OF_A_LEVEL], encoder.levels(column.name)
+    common, names = common[counts[common] >= _FEWEST_OF_A_LEVEL], encoder.levels(column)
     return [column.features_of(n + 1) for n in common], [names[n] or "(missing)" for n in common]
 
 
 def giveaway_columns(encoder: Encoder, training: Fold) -> list[str]:
     """Return the columns in whose order alone nearly every row has a neighbour of its class."""
-    units = training.bonds.units(len(training.labels))
-    rows = np.random.default_rng(0).permutation(np.unique(units, return_index=True)[1])
+    rows = np.random.default_rng(0).permutation(training.bonds.one_of_each(len(training.labels)))
     rows = np.sort(rows[:_ROWS_FOR_GIVEAWAYS])
     if len(rows) < _FEWEST_FOR_GIVEAWAYS or not 1 < len(encoder.columns()) <= _MOST_COLUMNS:
         return []
@@ -121,7 +135,8 @@ def giveaway_columns(encoder: Encoder, training: Fold) -> list[str]:
     def error(column: Column) -> float:
         return np.mean(np.diff(labels[np.argsort(column.values_in(x), kind="stable")]) != 0)
 
-    return [column.name for column in encoder.columns() if error(column) < _GIVEAWAY_ERROR * chance]
+    whole = (column for column in encoder.columns() if not column.part)
+    return [column.name for column in whole if error(column) < _GIVEAWAY_ERROR * chance]
 
 
 def _sample(x: RowStore, rows: int) -> np.ndarray:
@@ -129,9 +144,9 @@ def _sample(x: RowStore, rows: int) -> np.ndarray:
     return x[np.sort(chosen)][np.argsort(np.argsort(chosen))]
 
 
-def _with(x: np.ndarray, column: Column, values: Any) -> np.ndarray:
+def _with(x: np.ndarray, places: list[int], values: Any) -> np.ndarray:
     changed = x.copy()
-    changed[:, column.place] = values
+    changed[:, places] = values
     return changed
 
 

@@ -100,6 +100,12 @@ class Fold:
         return cls(num_classes, seed, **dict(zip(_PARTS, parts, strict=True)), in_time=in_time)
 
 
+def classes_of(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the names of the classes, and each label's position among them."""
+    names = class_names_of(labels)
+    return names, positions_of(labels, names)
+
+
 class Folds:
     """Labelled raw rows, split and encoded for validation and for the last fit.
 
@@ -111,8 +117,7 @@ class Folds:
 
     def __init__(self, examples: Examples, settings: Settings, search: Search | None) -> None:
         self.examples, self._seed, self.rows = examples, settings.seed, len(examples)
-        self.class_names = class_names_of(examples.labels)
-        self._labels = positions_of(examples.labels, self.class_names)
+        self.class_names, self._labels = classes_of(examples.labels)
         plan = (search.folds, _MOST_HELD_OUT_IN_A_SEARCH) if search else (None, _MOST_HELD_OUT)
         self._masks = held_out_masks(self._labels, settings.seed, *plan, examples.bonds)
         if settings.preset and settings.model == "crn":
@@ -122,9 +127,13 @@ class Folds:
         held = self._masks[0] if self.trains_once else np.zeros(self.rows, bool)
         x, labels = self._outside(held)
         self.encoder: Encoder = data.encoder_for(
-            x, labels=labels, names=examples.names, **settings.of_the_encoder
+            x,
+            labels=labels,
+            bonds=examples.bonds.of(~held),
+            names=examples.names,
+            **settings.of_the_encoder,
         )
-        self.final = self._split(self.encoder.stored_features(examples.x), held)
+        self.final = self._split(self.encoder.training_features(examples.x), held)
 
     @functools.cached_property
     def validation(self) -> list[Fold]:
@@ -133,7 +142,7 @@ class Folds:
 
     def _fold(self, held: np.ndarray) -> Fold:
         encoder = self.encoder.relearned(*self._outside(held), self._seed)
-        x = self.final.x if encoder is self.encoder else encoder.stored_features(self.examples.x)
+        x = self.final.x if encoder is self.encoder else encoder.training_features(self.examples.x)
         if not is_on_disk(x) and x.nbytes * len(self._masks) > _MOST_BYTES_OF_ALL_FOLDS:
             x = collect([x], most_bytes=0)
         return self._split(x, held)

@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 
 from crn_keras import data
-from crn_keras.data.encoders.tables import table_encoder_for
-from crn_keras.data.readers.tables import unique_names
-from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.data.columns import MOST_ONE_HOT
+from crn_keras.data.planning import plan_columns
+from crn_keras.data.readers.tables import named
+from crn_keras.data.streamed_table import StreamedTable, sample_of
+from crn_keras.data.values.cells import cells_of
+from crn_keras.data.values.durations import DURATION
+from crn_keras.data.values.numbers import Style, read_numbers
 from crn_keras.workflow.backup import digest_of
 from crn_keras.workflow.settings import Search, Settings
 from crn_keras.workflow.splitting import hold_out
@@ -24,9 +28,7 @@ def former_digests(splits: data.Splits, settings: Settings, search: Search) -> I
     training = splits.train if splits.test else hold_out(splits.train, settings.seed)[0]
     x = training.x
     if isinstance(x, pd.DataFrame | StreamedTable):
-        settings = _with_former_identifiers(
-            x.sample() if isinstance(x, StreamedTable) else x, settings
-        )
+        settings = _with_former_columns(sample_of(x)[0], settings)
     encodings = Encodings(training, settings, search)
     labels = encodings.first.final.labels
     yield digest_of(encodings.first.final.x, labels)
@@ -41,15 +43,34 @@ def former_digests(splits: data.Splits, settings: Settings, search: Search) -> I
         yield digest_of(encoder.stored_features(x), labels)
 
 
-def _with_former_identifiers(table: pd.DataFrame, settings: Settings) -> Settings:
-    """Those were distinct whole numbers that were named so, or nearly consecutive in any order."""
-    roles = settings.of_the_columns | {"use": unique_names(list(table))}
-    encoder, dropped = table_encoder_for(table, one_hot=False, **roles), []
-    for column, values in zip(encoder.numeric, encoder.prepare(table)["numbers"].T, strict=True):
-        values = values[~np.isnan(values)]
-        are_distinct = not (values % 1).any() and len(np.unique(values)) == len(values) >= 20
-        is_like = _IDENTIFIER_NAME.search(column.name) or np.ptp(values) < 1.5 * len(values)
-        if are_distinct and is_like:
-            dropped.append(column.name)
-    kept = [column.name for column in encoder.numeric]
-    return dataclasses.replace(settings, use=tuple(kept), ignore=(*settings.ignore, *dropped))
+def _with_former_columns(table: pd.DataFrame, settings: Settings) -> Settings:
+    """They knew categories, and numbers without a unit. Dates, lists and text were left out."""
+    table = named(table)
+    plan = plan_columns(table, **settings.of_the_columns | {"use": list(table)})
+    dropped = [column.name for column in (*plan.dates, *plan.vectors)]
+    numbers = {c.name: Style(c.spelling) for c in plan.numeric if c.name not in dropped}
+    words = [c.name for c in plan.numeric if c.unit or c.spelling == DURATION] + plan.texts
+    words += [c.name for c in plan.categorical if c.name not in settings.categorical]
+    dropped += [name for name in words if _were_unique(table[name])]
+    cells = {name: cells_of(table[name]) for name in numbers if name not in words}
+    dropped += [n for n, (found, _) in read_numbers(cells, numbers).items() if _numbered(n, found)]
+    return dataclasses.replace(
+        settings,
+        use=tuple(cells),
+        ignore=(*settings.ignore, *dropped),
+        categorical=(*settings.categorical, *words),
+    )
+
+
+def _were_unique(column: pd.Series) -> bool:
+    counts = column.value_counts().drop("", errors="ignore")
+    return bool(counts[counts >= 2].head(MOST_ONE_HOT).sum() < counts.sum() / 4)
+
+
+def _numbered(name: str, values: np.ndarray) -> bool:
+    """An identifier had distinct whole numbers that were named so, or nearly consecutive."""
+    values = values[~np.isnan(values)]
+    are_distinct = not (values % 1).any() and len(np.unique(values)) == len(values) >= 20
+    return are_distinct and bool(
+        _IDENTIFIER_NAME.search(name) or np.ptp(values) < 1.5 * len(values)
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from crn_keras.feeding.labels import positions_of
 from crn_keras.models import CRN
 from crn_keras.numerics.decisions import Decision, Goal, decide, default_goal
 from crn_keras.plumbing.arguments import find_name
@@ -20,13 +21,14 @@ _METRICS = {"accuracy": "accuracy", "balanced-accuracy": "balanced_accuracy", "f
 def given_goal(settings: Settings, class_names: Sequence[str]) -> Goal | None:
     if settings.positive is None:
         return Goal(_METRICS[settings.metric]) if settings.metric else None
-    if (name := find_name(str(settings.positive), class_names)) is None:
+    name = find_name(str(settings.positive), class_names) or settings.positive
+    if (positive := int(positions_of([name], class_names)[0])) < 0:
         raise ValueError(
             f"`positive` must be one of the classes {list(class_names[:30])}. "
             f"Received: {settings.positive!r}"
         )
     metric = "precision" if settings.recall else "recall"
-    return Goal(metric, class_names.index(name), settings.recall or settings.precision)
+    return Goal(metric, positive, settings.recall or settings.precision)
 
 
 def decision_for(

@@ -8,17 +8,15 @@ import pandas as pd
 import scipy.sparse
 
 from crn_keras.data import Examples, Layout, Splits
-from crn_keras.data.columns import as_text
 from crn_keras.data.encoders import Encoder
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
 from crn_keras.data.labels import class_names_of
-from crn_keras.data.readers.tables import unique_names
 from crn_keras.data.repeats import Fingerprints, fingerprints
-from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.data.streamed_table import StreamedTable, column_of, sample_of
 from crn_keras.data.times import time_order
+from crn_keras.data.values.cells import as_text
 from crn_keras.feeding.labels import positions_of
 from crn_keras.numerics.validation import Bonds, held_out_masks, latest
-from crn_keras.plumbing.arguments import column_named, find_name
 from crn_keras.workflow.settings import Settings
 
 _FOLDS = 5
@@ -46,7 +44,7 @@ def training_and_test(splits: Splits, settings: Settings) -> Parts:
         named = groups_and_times(splits.test.x, settings.group, settings.time, needed=False)
         repeated = 0 if prints.are_chance else int(np.isin(own.keys, prints.keys).sum())
         parts = Parts(whole, bonded(splits.test, own, *named), repeated)
-    if not set(parts.test.labels) & set(classes):
+    if (positions_of(pd.unique(parts.test.labels), classes) < 0).all():
         raise ValueError(f"No test label is a training class. Expected some of {classes[:10]}.")
     return parts
 
@@ -55,32 +53,20 @@ def comparing_encoder(x: Any, settings: Settings) -> TableEncoder | None:
     """Return an encoder to compare a table's rows by. No model gets it: it sees test rows."""
     if not isinstance(x, pd.DataFrame | StreamedTable):
         return None
-    x = x.sample() if isinstance(x, StreamedTable) else x
+    x = sample_of(x)[0]
     sample = x.iloc[:: 1 + len(x) // _ROWS_FOR_THE_COLUMNS]
     return table_encoder_for(sample, one_hot=False, **settings.of_the_columns)
 
 
 def groups_and_times(x: Any, group: str | None, time: str | None, *, needed: bool) -> Bonds:
     """Read the named columns. Unless they are `needed`, a table may lack them."""
-    groups, times = (_column(x, name, needed) if name else None for name in (group, time))
+    groups, times = (column_of(x, name, needed=needed) if name else None for name in (group, time))
     if groups is not None:
         # A row with no group is one of its own.
         text = as_text(groups).str.casefold()
         codes = text.where(text != "").factorize()[0]
         groups = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
     return Bonds(groups, None if times is None else time_order(str(time), times))
-
-
-def _column(x: Any, name: str, needed: bool) -> pd.Series | None:
-    if not isinstance(x, pd.DataFrame | StreamedTable):
-        raise ValueError(f"There is no column '{name}', since the data are no table.")
-    parts = []
-    for chunk in x.chunks() if isinstance(x, StreamedTable) else [x]:
-        names = unique_names(list(chunk))
-        if not (needed or find_name(name, names)):
-            return None
-        parts.append(chunk.iloc[:, names.index(column_named(name, names))])
-    return pd.concat(parts)
 
 
 def bonded(

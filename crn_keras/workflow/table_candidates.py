@@ -58,7 +58,7 @@ def may_suit_plain_networks(table: TableFolds, error: float) -> bool:
     if numbers > _FEW_NUMBERS or (numbers and len(table.class_names) > _FEW_CLASSES):
         return True
     # One row of each group, or its fellows would be its neighbours.
-    rows = np.sort(np.unique(table.final.bonds.units(len(x)), return_index=True)[1])
+    rows = np.sort(table.final.bonds.one_of_each(len(x)))
     by_distance = kernel_error if len(rows) <= _MOST_ROWS_FOR_A_KERNEL else neighbour_error
     rows = rows[:: 1 + len(rows) // _MOST_NEIGHBOURS]
     sample = x[rows][:, :numbers], labels[rows]

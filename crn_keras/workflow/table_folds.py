@@ -4,10 +4,8 @@ import functools
 
 from crn_keras.data import Examples
 from crn_keras.data.encoders import Encoder, coding_encoder_for
-from crn_keras.data.labels import class_names_of
-from crn_keras.feeding.labels import positions_of
 from crn_keras.numerics.validation import rows_to_deal
-from crn_keras.workflow.folds import Fold, Folds
+from crn_keras.workflow.folds import Fold, Folds, classes_of
 from crn_keras.workflow.settings import Search, Settings
 from crn_keras.zoo import Preset
 
@@ -23,11 +21,8 @@ class TableFolds:
 
     def __init__(self, examples: Examples, encoder: Encoder, settings: Settings) -> None:
         self.encoder, self.rows = encoder, len(examples)
-        self.class_names = class_names_of(examples.labels)
-        x, labels = (
-            encoder.stored_features(examples.x),
-            positions_of(examples.labels, self.class_names),
-        )
+        self.class_names, labels = classes_of(examples.labels)
+        x = encoder.training_features(examples.x)
         bonds, weights = examples.bonds, examples.weights
         dealt, turns = rows_to_deal(labels, settings.seed, _MOST_HELD_OUT, bonds)
         rows = x, labels, x[dealt], labels[dealt], dealt, turns, bonds.times is not None, bonds
@@ -47,10 +42,8 @@ class Encodings:
     def __init__(self, examples: Examples, settings: Settings, search: Search | None) -> None:
         self.examples, self.settings, self._search = examples, settings, search
         is_open = settings.leaves_body_open and not settings.image_size
-        columns = settings.of_the_columns
-        encoder = (
-            coding_encoder_for(examples.x, names=examples.names, **columns) if is_open else None
-        )
+        labels, columns = classes_of(examples.labels)[1], settings.of_the_columns
+        encoder = coding_encoder_for(examples, labels, **columns) if is_open else None
         self.table = TableFolds(examples, encoder, settings) if encoder else None
 
     @functools.cached_property

@@ -61,7 +61,7 @@ def test_a_copy_joins_two_groups():
 def test_the_test_rows_are_the_latest(spelling):
     days = pd.Series(pd.date_range("2023-11-01", periods=100)).sample(frac=1, random_state=0)
     _, test, _ = parts_of(TABLE.assign(day=days.dt.strftime(spelling).to_numpy()), time="day")
-    assert sorted(days.index[test.x.index]) == list(range(80, 100))
+    assert sorted(days.index[test.x.index - 1]) == list(range(80, 100))
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,10 @@ from crn_keras.data.encoders.arrays import ArrayEncoder, array_encoder_for
 from crn_keras.data.encoders.base import Encoder
 from crn_keras.data.encoders.images import ImageEncoder, image_encoder_for, small_cnn_encoder_for
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
+from crn_keras.data.examples import Examples
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.blocks import as_rows
+from crn_keras.numerics.validation import UNBOUND, Bonds
 from crn_keras.plumbing import arguments
 
 __all__ = [
@@ -37,6 +39,7 @@ def encoder_for(
     image_size: tuple[int, ...] | None = None,
     fit_size: bool = False,
     labels: np.ndarray | None = None,
+    bonds: Bonds = UNBOUND,
     seed: int = 0,
     names: Sequence[str] = (),
 ) -> Encoder:
@@ -51,19 +54,21 @@ def encoder_for(
         image_size: The height and width to bring images to.
         fit_size: Whether, without it, large image files get a size that suits their number and
             shape. Otherwise they become 32 x 32.
-        labels: The class index of each row, for a backbone that is trained on these images.
-        seed: Fixes that training.
+        labels: The class index of each row, for free text and for a backbone that is trained here.
+        bonds: Those of the rows, for holding texts out.
+        seed: Fixes a backbone's training.
         names: Those of an array's columns.
     """
-    x = x.sample() if isinstance(x, StreamedTable) else x
-    is_table = isinstance(x, pd.DataFrame)
+    is_table = isinstance(x, pd.DataFrame | StreamedTable)
     arguments.unused("backbone", backbone, is_table, "a table")
     arguments.unused("image_size", image_size, is_table, "a table")
     roles = {"categorical": categorical, "ignore": ignore, "use": use}
     for name, columns in roles.items():
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
-        return table_encoder_for(x, one_hot=True, **roles)
+        if not (encoder := table_encoder_for(x, labels, bonds, one_hot=True, **roles)).width:
+            raise ValueError(f"No column can be used as a feature: {encoder.notes}")
+        return encoder
     x = as_rows(x)
     if backbone in small_cnn.SHIFTS:
         return small_cnn_encoder_for(x, backbone, labels, seed, image_size)
@@ -73,18 +78,17 @@ def encoder_for(
     return array_encoder_for(x).replaced(names=names)
 
 
-def coding_encoder_for(x: Any, *, names: Sequence[str] = (), **roles: Any) -> Encoder | None:
-    """Learn the preprocessing for `ColumnCurves`, or return None if `x` is no table or matrix.
+def coding_encoder_for(examples: Examples, labels: np.ndarray, **roles: Any) -> Encoder | None:
+    """Learn the preprocessing for `ColumnCurves`, or return None if the rows have no columns.
 
     Each category gets a code. Numbers are centred on their medians: a sentinel drags the mean so
     far off that float32 could no longer tell the other values apart.
     """
-    x = x.sample() if isinstance(x, StreamedTable) else x
-    if isinstance(x, pd.DataFrame):
-        return table_encoder_for(x, one_hot=False, **roles)
+    if isinstance(x := examples.x, pd.DataFrame | StreamedTable):
+        return table_encoder_for(x, labels, examples.bonds, one_hot=False, **roles)
     if as_rows(x).ndim != 2 or any(roles.values()):
         return None
     if not (encoder := array_encoder_for(x := as_rows(x))).column_scales():
         return None
     medians = np.median(x[:: 1 + len(x) // _ROWS_FOR_MEDIANS], axis=0)
-    return encoder.replaced(shift=medians, names=names)
+    return encoder.replaced(shift=medians, names=examples.names)

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from crn_keras.certification.fold import InputError
-from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.data.streamed_table import StreamedTable, sample_of
 from crn_keras.feeding.sources import is_batched, numpy_batches
 from crn_keras.numerics.blocks import RowStore, as_rows, blocks_of, collect, is_on_disk
 from crn_keras.numerics.boxes import Box, Column
@@ -75,11 +75,11 @@ class Encoder(keras.layers.Layer):
             low, high = low.min(), high.max()
         limits = np.array(far_limits(low, high))
         for column in columns:
-            # Only numbers have a range.
-            unbounded = column.place[not column.categories :]
+            # Only the user's numbers have a range.
+            unbounded = column.place[not (column.categories or column.is_fixed) :]
             limits[:, unbounded] = np.finfo(np.float32).max * np.array([[-1], [1]])
         if 0 < len(columns) <= _MOST_HISTOGRAMS:
-            x = x.sample() if isinstance(x, StreamedTable) else x
+            x = sample_of(x)[0]
             rows = np.sort(np.random.default_rng(0).permutation(len(x))[:_ROWS_FOR_HISTOGRAMS])
             sample = x.iloc[rows] if hasattr(x, "iloc") else x[rows]
             histograms = Histograms.of(self.column_values(sample))
@@ -102,7 +102,7 @@ class Encoder(keras.layers.Layer):
         """
         raise NotImplementedError
 
-    def levels(self, name: str) -> list[str]:
+    def levels(self, column: Column) -> list[str]:
         """Return the known values of a column of categories, in the order of their codes."""
         raise NotImplementedError
 
@@ -138,7 +138,9 @@ class Encoder(keras.layers.Layer):
             yield from self._encode(piece)
 
     def _encode(self, x: Any) -> Iterator[np.ndarray]:
-        prepared = self.prepare(x)
+        return self._in_batches(self.prepare(x))
+
+    def _in_batches(self, prepared: Any) -> Iterator[np.ndarray]:
         for start in range(0, len(keras.tree.flatten(prepared)[0]), self.batch_size):
             rows = slice(start, start + self.batch_size)
             batch = keras.tree.map_structure(lambda part, rows=rows: part[rows], prepared)
@@ -149,7 +151,14 @@ class Encoder(keras.layers.Layer):
 
     def stored_features(self, x: Any) -> RowStore:
         """Like `features`, but on disk if the inputs are, or if they would be large."""
-        return collect(self.feature_batches(x), 0 if _is_streamed(x) else _MOST_BYTES_HELD)
+        return self._stored(self.feature_batches(x), x)
+
+    def training_features(self, x: Any) -> RowStore:
+        """Like `stored_features`, but with text scored as if it had not been learned from."""
+        return self.stored_features(x)
+
+    def _stored(self, batches: Iterator[np.ndarray], x: Any) -> RowStore:
+        return collect(batches, 0 if _is_streamed(x) else _MOST_BYTES_HELD)
 
     def standardised(self, values: Tensor, shift: np.ndarray, divisor: np.ndarray) -> Tensor:
         """Return `(values - shift) / divisor`. Only the result is narrowed to float32."""

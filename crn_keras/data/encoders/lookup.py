@@ -4,44 +4,80 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crn_keras.data.values.numbers import MISSING
+from crn_keras.plumbing.spellings import MISSING, REWRITES, canonical
 from crn_keras.runtime.backend import Tensor
 
 # A key is a text's hash, with its column's position in the higher bits.
 _HASHES = 2**47
 
 
-def category_codes(cells: Tensor, known: Sequence[Sequence[str]]) -> Tensor:
-    """Return each cell's place among its column's known values, from 1; or 0 if it is not there.
+class Lookup:
+    """Finds a cell as it is spelled, or else by its value. Case and surrounding space are ignored.
 
-    Case and surrounding space are ignored, and the words for a missing cell count as empty.
+    Args:
+        known: Each column's values. Their codes count from 1, and 0 is that of any other cell.
     """
+
+    def __init__(self, known: Sequence[Sequence[str | None]]) -> None:
+        spelled, valued = {}, {}
+        for column, values in enumerate(known):
+            for code, value in enumerate(values, 1):
+                if value is not None:
+                    spelled[column, value] = code
+                    valued.setdefault((column, "" if value in MISSING else canonical(value)), code)
+        self._spelled, self._valued = _Table(spelled), _Table(valued)
+
+    def __call__(self, cells: Tensor, columns: Tensor) -> Tensor:
+        """Return the code of each text, given the position of its column."""
+        import tensorflow as tf
+
+        distinct, which = tf.unique(cells)
+        spellings = values = tidied(distinct)
+        for pattern, replacement in REWRITES:
+            values = tf.strings.regex_replace(values, pattern, replacement)
+        values = tf.where(are_missing(spellings), "", values)
+        exact = self._spelled(tf.gather(spellings, which), columns)
+        return tf.where(exact > 0, exact, self._valued(tf.gather(values, which), columns))
+
+
+class _Table:
+    def __init__(self, codes: dict[tuple[int, str], int]) -> None:
+        import tensorflow as tf
+
+        columns, texts = zip(*codes or [(-1, "")], strict=True)
+        with tf.init_scope():
+            # Python's lower case is not always TensorFlow's.
+            tidy = tidied(tf.constant(texts))
+            keys = _keys(tidy, np.array(columns)).numpy()
+        order = np.argsort(keys, kind="stable")
+        self.keys, self.texts = keys[order], tidy.numpy()[order]
+        self.codes = np.array([*codes.values(), 0], np.int32)[order]
+
+    def __call__(self, texts: Tensor, columns: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        keys = _keys(texts, columns)
+        places = tf.searchsorted(self.keys[:-1], keys)
+        is_known = (tf.gather(self.keys, places) == keys) & (tf.gather(self.texts, places) == texts)
+        return tf.where(is_known, tf.gather(self.codes, places), 0)
+
+
+def _keys(texts: Tensor, columns: Tensor) -> Tensor:
     import tensorflow as tf
 
-    with tf.init_scope():
-        texts, hashes = (part.numpy() for part in _normalised([v for own in known for v in own]))
-    columns = np.repeat(np.arange(len(known)), list(map(len, known)))
-    codes = np.concatenate([np.arange(len(own)) + 1 for own in known])
-    order = np.argsort(keys := columns * _HASHES + hashes, kind="stable")
-
-    distinct, which = tf.unique(tf.reshape(cells, [-1]))
-    found = _normalised(distinct, MISSING)
-    cell_texts, cell_hashes = (
-        tf.reshape(tf.gather(part, which), (-1, len(known))) for part in found
-    )
-    cell_keys = cell_hashes + np.arange(len(known)) * _HASHES
-    places = tf.searchsorted(keys[order][:-1], tf.reshape(cell_keys, [-1]))
-    places = tf.reshape(places, (-1, len(known)))
-    is_known = (tf.gather(keys[order], places) == cell_keys) & (
-        tf.gather(texts[order], places) == cell_texts
-    )
-    return tf.where(is_known, tf.gather(codes[order], places), np.int64(0))
+    return tf.strings.to_hash_bucket_fast(texts, _HASHES) + tf.cast(columns, tf.int64) * _HASHES
 
 
-def _normalised(text: Tensor, empty: Sequence[str] = ("",)) -> tuple[Tensor, Tensor]:
-    """Return the texts in their one form, and their hashes."""
+def tidied(texts: Tensor) -> Tensor:
+    """Return valid UTF-8, trimmed and in lower case."""
     import tensorflow as tf
 
-    text = tf.strings.lower(tf.strings.strip(text), encoding="utf-8")
-    text = tf.where(tf.reduce_any(text[:, None] == empty, axis=1), "", text)
-    return text, tf.strings.to_hash_bucket_fast(text, _HASHES)
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    texts = tf.strings.regex_replace(texts, r"^[\s\p{Z}]+|[\s\p{Z}]+$", "")
+    return tf.strings.lower(texts, encoding="utf-8")
+
+
+def are_missing(tidy: Tensor) -> Tensor:
+    import tensorflow as tf
+
+    return tf.reduce_any(tidy[:, None] == MISSING, axis=1)

@@ -20,6 +20,7 @@ from crn_keras.data.examples import Layout
 from crn_keras.data.readers.headers import HEAD_ROWS, filled, find_header
 from crn_keras.data.readers.tables import Table
 from crn_keras.data.readers.text_files import TextFile
+from crn_keras.data.values.cells import holds
 from crn_keras.plumbing.arguments import find_name
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -163,8 +164,7 @@ def _are_empty(batch: pa.RecordBatch) -> np.ndarray:
 def _refuse_swallowed_rows(batch: pa.RecordBatch, numbers: np.ndarray, dialect: _Dialect) -> None:
     """A stray quote makes one cell of all the lines up to the next."""
     for position, cells in enumerate(batch.columns):
-        characters = cells.buffers()[2].to_pybytes()
-        if b"\n" not in characters and b"\r" not in characters:
+        if not (holds(cells, b"\n") or holds(cells, b"\r")):
             continue
         for row in np.flatnonzero(pc.match_substring_regex(cells, "[\r\n]")):
             if _is_rows(cells[row].as_py(), position, dialect):

@@ -1,0 +1,103 @@
+"""Telling from a column's cells what kind of values it is meant to hold."""
+
+import contextlib
+import enum
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crn_keras.data.values.cells import cells_of, distinct_texts, matches, tidied
+from crn_keras.data.values.dates import are_dates
+from crn_keras.data.values.durations import seconds_in
+from crn_keras.data.values.numbers import NumberColumn, plain_numbers
+from crn_keras.data.values.vectors import looks_like_lists, read_vectors
+
+_FIRST_VALUES = 1000
+_FEW_LEVELS, _FEW_VALUES = 12, 30
+
+
+class Kind(enum.Enum):
+    """`WORDS` are categories, free text or identifiers."""
+
+    NUMBER, DURATION, DATE, VECTOR, WORDS = range(5)
+
+
+def kind_of(column: pd.Series, is_typed: bool) -> tuple[Kind, str]:
+    """Return it even if a few cells are of another kind, with a remark for the user, or none.
+
+    Args:
+        column: The cells.
+        is_typed: Whether the source tells text from numbers, as a CSV file does not.
+    """
+    if column.dtype.kind in "Mm":
+        return Kind.DATE if column.dtype.kind == "M" else Kind.DURATION, ""
+    if column.dtype.kind == "b" or column.dtype == "category":
+        return Kind.WORDS, ""
+    if column.dtype.kind not in "iuf" and looks_like_lists(column):
+        with contextlib.suppress(ValueError):
+            if read_vectors("", column.dropna().iloc[:_FIRST_VALUES]).size:
+                return Kind.VECTOR, ""
+        return Kind.WORDS, " (not lists of equally many numbers)"
+    cells = cells_of(column)
+    if (numbers := plain_numbers(cells)) is None:
+        return _kind_of_text(column)
+    if _are_days_in_digits(numbers):
+        return Kind.DATE, ""
+    is_text = is_typed and pd.api.types.infer_dtype(column) == "string"
+    return Kind.WORDS if _are_codes(cells, is_text) else Kind.NUMBER, ""
+
+
+def _are_days_in_digits(numbers: np.ndarray) -> bool:
+    """Such as 20240131."""
+    if not len(days := numbers[~np.isnan(numbers)]) or not 19e6 < days.min() <= days.max() < 21e6:
+        return False
+    distinct = np.unique(days)
+    text = pa.array(distinct.astype(int)).cast(pa.string())
+    return len(distinct) > _FEW_LEVELS and not (days % 1).any() and bool(are_dates(text).all())
+
+
+def _are_codes(cells: pa.Array, is_text: bool) -> bool:
+    """Digits are codes if they are typed as text, or if they recur and some have leading zeros."""
+    if pa.types.is_primitive(cells.type):
+        return False
+    if not matches(tidied(cells[:_FIRST_VALUES]).drop_null(), r"\d+").all():
+        return False
+    values = tidied(cells).drop_null().unique()
+    if not len(values) or not matches(values, r"\d+").all():
+        return False
+    # A blank among digits is what makes pandas leave numbers as text.
+    if is_text and tidied(cells).null_count == cells.null_count:
+        return True
+    return bool(matches(values, r"0\d+").any()) and len(values) <= len(cells) / 2
+
+
+def _kind_of_text(column: pd.Series) -> tuple[Kind, str]:
+    places, texts = distinct_texts(column)
+    counts, cells = np.bincount(places), cells_of(texts)
+    numbers = NumberColumn("", cells)
+    present, is_few = ~numbers.missing, len(texts) <= _FEW_VALUES
+    numeric, odd = counts[numbers.looks_numeric].sum(), present & ~numbers.looks_numeric
+    if not odd.any():
+        return Kind.NUMBER, ""
+
+    first = tidied(cells).drop_null()[:_FIRST_VALUES]
+    needed = 1.0 if is_few else 0.9
+    if pc.match_substring_regex(first, r"\d").true_count >= needed * len(first):
+        if are_dates(first).mean() >= needed:
+            return Kind.DATE, ""
+        is_bare = matches(first, r"-?[\d.]+")
+        if (~np.isnan(seconds_in(first))).mean() >= needed and is_bare.mean() < 0.5:
+            return Kind.DURATION, ""
+
+    rows = counts[present].sum()
+    if numeric < rows / 2 or texts[odd].str.lower().isin(["true", "false"]).all():
+        return Kind.WORDS, ""
+    # Levels such as 2, 3, 4 and "5 or more": few values, and the odd ones recur.
+    are_levels = len(texts) <= _FEW_LEVELS and counts[odd].min() >= max(3, 0.01 * rows)
+    has_typos = numeric >= 0.9 * rows or counts[odd].sum() <= 2
+    if has_typos and not (are_levels or (numbers.unit and is_few)):
+        return Kind.NUMBER, ""
+    commonest = texts[odd].iloc[counts[odd].argmax()]
+    return Kind.WORDS, f" (not numbers, because of cells such as {commonest!r})"

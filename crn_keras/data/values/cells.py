@@ -1,0 +1,56 @@
+"""A column's cells, as Arrow's arrays or as text."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from crn_keras.plumbing.spellings import MISSING
+
+
+def cells_of(column: pd.Series) -> pa.Array:
+    """Return a column as numbers if it has a numeric type, and otherwise as text."""
+    if column.dtype.kind not in "iuf" and column.dtype != "str":
+        column = column.astype("str")
+    cells = pa.array(column, from_pandas=True)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Return the cells as trimmed text, with missing ones empty and whole floats as integers."""
+    text = column.astype("str").fillna("").str.strip()
+    return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
+
+
+def distinct_texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Return each cell's place among the column's values, and those as `as_text` gives them."""
+    column = column.astype("str") if column.dtype == object else column
+    places, values = column.factorize(use_na_sentinel=False)
+    return places, as_text(pd.Series(values))
+
+
+def tidied(cells: pa.Array) -> pa.Array:
+    """Return text trimmed and in lower case, with nulls for all that stands for a missing cell."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Return which cells are wholly of that pattern. A null is not."""
+    return np.asarray(pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False))
+
+
+def holds(cells: pa.Array, character: bytes) -> bool:
+    """Return False only if no cell has that character. It is far quicker than a search of each."""
+    return character in cells.buffers()[2].to_pybytes()
+
+
+def as_floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def odd_cell(name: str, kind: str, cell: object) -> ValueError:
+    return ValueError(
+        f"Column '{name}' holds {kind}, but also {cell!r:.60}. Correct or empty that cell; for "
+        "training, the column can also go in --categorical or --ignore."
+    )
