@@ -10,6 +10,7 @@ import PIL.Image
 
 from crn_keras.certification.attack import Attack
 from crn_keras.data import Examples
+from crn_keras.data.encoders import ImageEncoder
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.models import Predictor
 from crn_keras.workflow.evaluation import Predictions
@@ -25,13 +26,15 @@ def least_certain(model: Predictor, test: Examples, predictions: Predictions) ->
     doubted = np.argsort(predictions.probability, kind="stable")[:_LEAST_CERTAIN]
     shown = test.take(np.sort(doubted)).x
     shown = shown.load() if isinstance(shown, StreamedTable) else shown
+    # Files are shown as the model sees them.
+    pixels = ImageEncoder((*_THUMBNAIL, 3)).features(shown) if shown.ndim == 1 else shown
     return [
         {
             "label": test.labels[row],
             "predicted": model.class_names[predictions.class_id[row]],
             "probability": predictions.probability[row],
             "radius": None if predictions.radius is None else predictions.radius[row],
-            **_show_input(shown, int(np.sum(doubted < row)), row, model),
+            **_show_input(shown, pixels, int(np.sum(doubted < row)), row, model),
         }
         for row in doubted
     ]
@@ -64,7 +67,7 @@ def nearest_images(
     ]
 
 
-def _show_input(x: Any, row: int, test_row: int, model: Predictor) -> dict[str, str]:
+def _show_input(x: Any, pixels: Any, row: int, test_row: int, model: Predictor) -> dict[str, str]:
     if hasattr(x, "iloc"):
         used = [name for name in x.columns if name in model.encoder.fields()]
         cells = [f"{name} = {str(x[name].iloc[row])[:40]}" for name in used[:_COLUMNS_SHOWN]]
@@ -73,8 +76,7 @@ def _show_input(x: Any, row: int, test_row: int, model: Predictor) -> dict[str, 
     value = x[row]
     text = value.name if isinstance(value, Path) else f"Test row {test_row}"
     if isinstance(value, Path | bytes):
-        with PIL.Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as file:
-            image = file.convert("RGB")
+        image = _picture(pixels[row], 0, 1)
     elif value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4)):
         image = _picture(value, float(value.min()), float(value.max()))
     else:

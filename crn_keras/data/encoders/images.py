@@ -1,9 +1,9 @@
 """Preprocessing for encoded images, with or without a pretrained backbone."""
 
+import functools
 import io
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -11,8 +11,9 @@ import numpy as np
 import PIL.Image
 from keras import ops
 
-from crn_keras.data import backbones, limits, small_cnn
+from crn_keras.data import backbones, image_files, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
+from crn_keras.data.encoders.image_decoding import decoded, resized
 from crn_keras.data.feature_cache import FeatureCache
 from crn_keras.numerics.blocks import blocks_of
 from crn_keras.plumbing.progress import progress_bar
@@ -23,15 +24,14 @@ _KEPT_SIDE = 64
 _SMALL_SIZE = (32, 32)
 # A fitted size gives all images together about as many pixels as CIFAR-10 has.
 _PIXELS_IN_ALL, _LARGEST_SIDE, _SIDE_STEP = 52_000_000, 128, 8
-_MOST_PIXELS = 100_000_000
 
 
 @serializable
 class ImageEncoder(Encoder):
     """Decodes and resizes images, and returns pixels/255 or a backbone's features.
 
-    Training and serving share this one TensorFlow graph. Grey images are repeated over the colour
-    channels and an alpha channel is dropped. An image that cannot be decoded gives NaN features.
+    Training and serving share this TensorFlow graph. Images are turned upright and laid on white,
+    and grey is repeated over the colours. One that cannot be decoded gives NaN features.
 
     Args:
         shape: The height, width and channels that images are brought to.
@@ -119,37 +119,12 @@ class ImageEncoder(Encoder):
         """Return pixels/255, and which images could be decoded."""
         import tensorflow as tf
 
-        count = tf.shape(images)[0]
-        if images.dtype != tf.string:
-            return self._resized(images), tf.ones([count], tf.bool)
-
-        def decode(position: Tensor, encoded: Tensor) -> tuple[Tensor, Tensor]:
-            image = tf.io.decode_image(encoded, expand_animations=False)
-            return position, self._resized(tf.ensure_shape(image, [None] * 3)[None])[0]
-
-        # Only a dataset can survive a failed op, so one bad image fails no other client's request.
-        decoded = (
-            tf.data.Dataset.from_tensor_slices((tf.range(count), images))
-            .map(decode)
-            .ignore_errors()
+        if images.dtype == tf.string:
+            return decoded(images, self.shape)
+        pixels = tf.ensure_shape(
+            resized(images, self.shape[:2], self.shape[2]), (None, *self.shape)
         )
-        filler = tf.data.Dataset.from_tensors((count, tf.zeros(self.shape)))
-        positions, pixels = (
-            decoded.concatenate(filler).batch(tf.cast(count + 1, tf.int64)).get_single_element()
-        )
-        place = tf.math.unsorted_segment_sum
-        readable = place(tf.ones_like(positions), positions, count + 1) > 0
-        return place(pixels, positions, count + 1)[:-1], readable[:-1]
-
-    def _resized(self, images: Tensor) -> Tensor:
-        import tensorflow as tf
-
-        colours = tf.where(tf.shape(images)[3] >= 3, [0, 1, 2], 0)
-        images = tf.image.resize(images, self.shape[:2], "bicubic", antialias=True)
-        images = tf.clip_by_value(tf.gather(images, colours, axis=3) / 255, 0.0, 1.0)
-        if self.shape[2] == 1:
-            images = tf.reduce_mean(images, axis=3, keepdims=True)
-        return tf.ensure_shape(images, (None, *self.shape))
+        return pixels, tf.ones(tf.shape(images)[:1], tf.bool)
 
     def _encode(self, x: Any) -> Iterator[np.ndarray]:
         images = self.prepare(x)
@@ -158,7 +133,7 @@ class ImageEncoder(Encoder):
             for batch in self._batches(images):
                 yield ops.convert_to_numpy(network(self._checked_pixels(batch, _contents(batch))))
             return
-        with FeatureCache(f"{self.backbone} {self.shape}", self.network) as cache:
+        with FeatureCache(f"{self.backbone} {self.shape} as viewed", self.network) as cache:
             if images.dtype == object:
                 # Decoding is quick beside the network, so a bad file is found before the wait.
                 for batch in self._batches(images):
@@ -181,14 +156,21 @@ class ImageEncoder(Encoder):
         )
 
     def _checked_pixels(self, batch: np.ndarray, contents: np.ndarray) -> Tensor:
+        """What the graph does not decode, such as a TIFF, it gets as a PNG."""
         import tensorflow as tf
 
-        if "_decode" not in vars(self):
-            self.__dict__["_decode"] = compiled(self._pixels)
-        pixels, readable = self.__dict__["_decode"](tf.convert_to_tensor(contents))
+        pixels, readable = self._compiled_pixels(tf.convert_to_tensor(contents))
         if not np.all(readable):
-            raise ValueError(f"Cannot decode {_describe(batch[np.argmin(readable)])}.")
+            others, contents = ~readable.numpy(), contents.copy()
+            contents[others] = np.array([*map(image_files.as_png, batch[others])], object)
+            pixels, readable = self._compiled_pixels(tf.convert_to_tensor(contents))
+        if not np.all(readable):
+            raise ValueError(f"Cannot decode {image_files.described(batch[np.argmin(readable)])}.")
         return pixels
+
+    @functools.cached_property
+    def _compiled_pixels(self) -> Any:
+        return compiled(self._pixels)
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
@@ -228,7 +210,9 @@ def image_encoder_for(
     if backbone:
         network = backbones.load(backbone)
         return ImageEncoder(network.input_shape[1:], backbone, network, white)
-    shapes = np.array([(*images.shape[1:], 1)[:3]] if images.ndim > 1 else [*map(_shape, images)])
+    shapes = np.array(
+        [(*images.shape[1:], 1)[:3]] if images.ndim > 1 else [*map(image_files.shape_of, images)]
+    )
     sizes = shapes[:, :2]
     if not size and (sizes == sizes[0]).all() and sizes.max() <= _KEPT_SIDE:
         size = tuple(sizes[0].tolist())
@@ -245,20 +229,6 @@ def _fitted_size(sizes: np.ndarray, count: int) -> tuple[int, ...]:
     return tuple(_SIDE_STEP * int(number) for number in steps)
 
 
-def _shape(image: Any) -> tuple[int, int, int]:
-    """Read the height, the width and the number of colours from a file's header."""
-    try:
-        with PIL.Image.open(io.BytesIO(image) if isinstance(image, bytes) else image) as header:
-            limits.refuse_above(_MOST_PIXELS, header.height * header.width, "pixels in one image")
-            return (
-                header.height,
-                header.width,
-                1 if PIL.Image.getmodebase(header.mode) == "L" else 3,
-            )
-    except OSError, PIL.Image.DecompressionBombError:
-        raise ValueError(f"Cannot decode {_describe(image)}.") from None
-
-
 def small_cnn_encoder_for(
     images: Any, backbone: str, labels: Any, seed: int, size: tuple[int, ...] | None
 ) -> ImageEncoder:
@@ -272,8 +242,4 @@ def small_cnn_encoder_for(
 def _contents(images: np.ndarray) -> np.ndarray:
     if images.dtype != object:
         return images
-    return np.array([i if isinstance(i, bytes) else Path(i).read_bytes() for i in images], object)
-
-
-def _describe(image: Any) -> str:
-    return f"an image of {len(image)} bytes" if isinstance(image, bytes) else f"the image '{image}'"
+    return np.array([*map(image_files.contents_of, images)], object)
