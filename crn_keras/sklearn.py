@@ -1,10 +1,12 @@
 """scikit-learn estimators, for `Pipeline`, `GridSearchCV` and the like."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import scipy.special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
@@ -19,7 +21,7 @@ from sklearn.utils.validation import (
 
 from crn_keras import workflow
 from crn_keras.certification import Certificate, certify, headroom
-from crn_keras.data import Examples
+from crn_keras.data import Examples, limits
 from crn_keras.data.planning import IDENTIFIER
 from crn_keras.feeding.reading import checked_weights
 from crn_keras.numerics.validation import Bonds
@@ -27,13 +29,14 @@ from crn_keras.workflow.splitting import comparing_encoder, in_one_order
 
 # Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
 _BLOCK_ROWS = 256
-# Either stays as it is, and anything else becomes the first.
-_FLOATS = [np.float64, np.float32]
+# Either type stays as it is, and anything else becomes the first.
+_NUMBERS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+_ROWS_FOR_MEDIANS = 10_000
 _MOST_REPEATS = 4
 
 
 class _Classifier(ClassifierMixin, BaseEstimator):
-    """Trains as `crn train --metric accuracy` does. A DataFrame may have text and gaps.
+    """Trains as `crn train --metric accuracy` does. Rows may be sparse, and have text and gaps.
 
     Attributes:
         classes_: The labels.
@@ -55,21 +58,23 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         seed = int(check_random_state(options.pop("random_state")).randint(2**31 - 2))
         class_weight = options.pop("class_weight")
         settings = workflow.Settings(model=self._model, seed=seed, metric="accuracy", **options)
-        if _is_mixed_table(X):
+        self._takes_table = _is_mixed_table(X)
+        if self._takes_table:
             validate_data(self, X, y, skip_check_array=True)
             y = column_or_1d(y, warn=True)
             check_consistent_length(X, y)
-            self._takes_table = True
         else:
-            X, y = validate_data(self, X, y, dtype=_FLOATS)
-            self._takes_table = False
+            X, y = validate_data(self, _dense(X), y, **_NUMBERS)
+            self._medians = np.nanmedian(X[:: 1 + len(X) // _ROWS_FOR_MEDIANS], axis=0)
+            self._takes_gaps = bool(np.isnan(X).any())
+            X = self._as_trained(X)
         check_classification_targets(y)
         rows, weights = _counted(sample_weight, len(y))
         if groups is not None:
             check_consistent_length(y, groups)
             groups = pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0]
         names, labels = tuple(getattr(self, "feature_names_in_", ())), y.astype(str).astype(object)
-        encoder = comparing_encoder(X, settings) if self._takes_table else None
+        encoder = comparing_encoder(X, settings) if isinstance(X, pd.DataFrame) else None
         if encoder:
             # Found now, since the rows are about to lose their order.
             numbering = [n for n, note in encoder.notes.items() if note.startswith(IDENTIFIER)]
@@ -86,7 +91,21 @@ class _Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        return X if self._takes_table else validate_data(self, X, dtype=_FLOATS, reset=False)
+        if self._takes_table:
+            return X
+        return self._as_trained(validate_data(self, _dense(X), reset=False, **_NUMBERS))
+
+    def _as_trained(self, X: np.ndarray) -> Any:
+        """A table's encoder fills and flags gaps. That of an array takes none."""
+        if self._takes_gaps:
+            return pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
+        gaps = np.isnan(X)
+        return np.where(gaps, self._medians, X) if gaps.any() else X
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
 
     def _scores(self, X: Any) -> np.ndarray:
         X = self._checked(X)
@@ -126,7 +145,17 @@ def _counted(sample_weight: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
 def _is_mixed_table(X: Any) -> bool:
     if not isinstance(X, pd.DataFrame):
         return False
-    return any(dtype.kind not in "biuf" for dtype in X.dtypes) or bool(X.isna().any(axis=None))
+    return not all(map(pd.api.types.is_numeric_dtype, X.dtypes)) or bool(X.isna().any(axis=None))
+
+
+def _dense(X: Any) -> Any:
+    if scipy.sparse.issparse(X):
+        limits.refuse_above(limits.MAX_VALUES, math.prod(X.shape), "values as a dense matrix")
+        return X.toarray()
+    if isinstance(X, pd.DataFrame) and (X.dtypes != np.float32).any():
+        cells = X.fillna(np.nan) if any(kind == np.object_ for kind in X.dtypes) else X
+        return pd.DataFrame(cells.to_numpy(np.float64, na_value=np.nan), columns=X.columns)
+    return X
 
 
 class _CertificateOfLabels(Certificate):

@@ -80,3 +80,18 @@ def test_weights_move_the_decision_and_its_probabilities_alike(kind):
     classifier = kind(class_weight="balanced", random_state=0, **size).fit(x, y)
     assert classifier.predict(x)[y == 1].mean() > 0.6
     np.testing.assert_array_equal(classifier.predict_proba(x).argmax(1), classifier.predict(x))
+
+
+def test_sparse_and_boolean_frames_and_a_gap_that_training_did_not_have():
+    dummies = pd.get_dummies(pd.DataFrame({"a": X[:, 0], "kind": np.array(["p", "q", "r"])[Y]}))
+    classifier = R2SVMClassifier(C=1.0, depth=1, random_state=0)
+    expected = classifier.fit(dummies.astype(float), Y).decision_function(dummies)
+    sparse = dummies.astype({"kind_p": pd.SparseDtype(bool), "a": pd.SparseDtype(float, 0.0)})
+    for frame in (dummies, sparse, dummies.convert_dtypes()):
+        np.testing.assert_array_equal(classifier.fit(frame, Y).decision_function(frame), expected)
+    typical = classifier.decision_function(dummies.assign(a=np.median(X[:, 0])))
+    for gap in (np.nan, None, pd.NA):
+        np.testing.assert_array_equal(classifier.decision_function(dummies.assign(a=gap)), typical)
+    assert (
+        classifier.fit(sparse.assign(word=Y.astype(str)), Y).score(sparse.assign(word=""), Y) > 0.9
+    )
