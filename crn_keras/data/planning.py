@@ -29,6 +29,7 @@ from crn_keras.plumbing.arguments import find_name
 from crn_keras.plumbing.spellings import GAPS, MISSING, canonical, merged_spellings
 
 IDENTIFIER = "left out: an identifier"
+UNLEARNED_TEXT = "left out: free text, which needs labels"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|no|nr|row)$|^(index$|unnamed|id[\W_])"
     r"|(row|record|customer|account|order|case|invoice|serial)[\W_]?(num|number|index)$)"
@@ -69,7 +70,7 @@ def plan_columns(
         kinds[name], remark = (Kind.WORDS, "") if name in forced else kind_of(column, is_typed)
         if kinds[name] is Kind.WORDS:
             words = _plan_words(plan, name, column, most_categories, name in forced, name in used)
-            plan.notes[name] = words + remark
+            plan.notes[name] = words if name in plan.texts else words + remark
 
     def of_kind(*wanted: Kind) -> list[str]:
         return [name for name, kind in kinds.items() if kind in wanted]
@@ -112,7 +113,7 @@ def _plan_numbers(
     plan.numeric.append(column.relearned(present))
     unit = "seconds" if style.spelling == DURATION else style.unit
     remarks = [f"in {unit}"] if unit else []
-    remarks += [] if style.spelling == PLAIN else [f"spelled as {style.spelling}"]
+    remarks += [] if style.spelling in (PLAIN, DURATION) else [f"spelled as {style.spelling}"]
     remarks += [f"{missing} missing cells get the median and a flag"] if missing else []
     return "; ".join(["numbers, standardised", *remarks])
 
@@ -178,7 +179,7 @@ def _plan_words(
     )
     if not is_forced and _is_free_text(present):
         plan.texts.append(name)
-        return "free text, scored by its words and their parts"
+        return UNLEARNED_TEXT
     if not known or (covered < 0.25 and not (is_forced or is_used)):
         return IDENTIFIER
     known.sort(key=lambda value: ("" if value in MISSING else canonical(value), value))

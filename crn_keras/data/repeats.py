@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from crn_keras.data.encoders.tables import UNLEARNED_TEXT, TableEncoder
+from crn_keras.data.encoders.tables import TableEncoder
+from crn_keras.data.image_files import ImageFile, contents_of
 from crn_keras.data.streamed_table import column_of
 from crn_keras.data.values.cells import as_text
 from crn_keras.numerics.blocks import as_rows, blocks_of
@@ -35,7 +35,7 @@ def fingerprints(x: Any, encoder: TableEncoder | None) -> Fingerprints:
         return _of_rows(blocks_of(as_rows(x)), len(x))
     found = Fingerprints(np.zeros(len(x), np.uint64), False)
     found = _of_rows(encoder.feature_batches(x), len(x)) if encoder.width else found
-    for name in (name for name, note in encoder.notes.items() if note == UNLEARNED_TEXT):
+    for name in encoder.unlearned_texts:
         texts = pd.util.hash_array(as_text(column_of(x, name)).str.lower().to_numpy(object))
         found = Fingerprints(3 * found.keys + texts, False)
     return found
@@ -51,9 +51,8 @@ def _of_rows(batches: Iterable[np.ndarray], count: int) -> Fingerprints:
     return Fingerprints(np.concatenate(keys), are_chance)
 
 
-def _file_key(image: Path | str | bytes) -> int:
-    content = image if isinstance(image, bytes) else Path(image).read_bytes()
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+def _file_key(image: ImageFile) -> int:
+    return int.from_bytes(hashlib.blake2b(contents_of(image), digest_size=8).digest())
 
 
 def _row_keys(rows: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import zipfile
 import zlib
@@ -23,6 +24,7 @@ from crn_keras.data.readers.tables import Table, numbered
 from crn_keras.data.readers.text_files import TextFile
 from crn_keras.data.readers.tfds import read_tfds
 from crn_keras.data.streamed_table import StreamedTable
+from crn_keras.data.values.cells import IS_PIECE
 from crn_keras.numerics.blocks import as_rows
 from crn_keras.plumbing import arguments
 from crn_keras.plumbing.threads import read_ahead
@@ -88,9 +90,17 @@ def read_batches(
     with _naming(source):
         found = _open(source, _Request(None, encoding, sheet, like, needs_labels=False))
         if isinstance(found, Table):
-            yield from read_ahead(found.read())
+            yield from _pieces(found)
         else:
             yield (found.test or found.train).x
+
+
+def _pieces(table: Table) -> Iterator[pd.DataFrame]:
+    chunks = read_ahead(table.read())
+    first = list(itertools.islice(chunks, 2))
+    for chunk in itertools.chain(first, chunks):
+        chunk.attrs = {IS_PIECE: True} if len(first) > 1 else {}
+        yield chunk
 
 
 @contextlib.contextmanager
@@ -157,7 +167,7 @@ def _labelled_table(table: Table, label: str | None) -> Splits:
     whole = pd.concat(kept)
 
     def features() -> Iterator[pd.DataFrame]:
-        chunks = read_ahead(table.read()) if table.is_large else [whole]
+        chunks = _pieces(table) if table.is_large else [whole]
         return (chunk.drop(columns=name) for chunk in chunks)
 
     if table.is_large:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from crn_keras.data.encoders.text import are_mostly_scores
 from crn_keras.descent.grouping import in_rounds, steps_a_pass
 from crn_keras.workflow.folds import MANY_ROWS, Folds
 from crn_keras.workflow.image_candidates import are_images, image_network
@@ -39,7 +40,7 @@ def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
     if settings.preset:
         presets = [PRESETS[settings.preset]]
     elif settings.model == "crn":
-        presets = _dense_networks(folds.rows, folds.final.x[0].size, len(folds.class_names))
+        presets = _dense_networks(folds)
         if are_images(folds.final.x.shape[1:]):
             presets.append(image_network(folds, _radius(settings, folds), settings.epochs))
     else:
@@ -48,7 +49,9 @@ def plain_candidates(settings: Settings, folds: Folds) -> list[Preset]:
     return [preset for place, preset in enumerate(presets) if preset not in presets[:place]]
 
 
-def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
+def _dense_networks(folds: Folds) -> list[Preset]:
+    rows, features, classes = folds.rows, folds.final.x[0].size, len(folds.class_names)
+
     def network(
         radius_share: float,
         hidden_units: tuple[int, ...],
@@ -73,6 +76,8 @@ def _dense_networks(rows: int, features: int, classes: int) -> list[Preset]:
     if rows > MANY_ROWS:
         steps = max(min(30 * rows // 256, 16_000), 3 * rows // 256)
         return [network(0.2, large, steps, 0.5, learning_rate=5e-3)]
+    if are_mostly_scores(folds.encoder.scores, len(folds.encoder.columns())):
+        return [network(0.3, large, max(rows // 12, 400), 0.0)]
     if rows > _FEW_ROWS:
         close = network(0.15, large, min(rows // 3, 2_000_000 // features + 1000, 6000), 0.25)
         return [close, network(0.3, large, rows // 12, 0.75)]

@@ -11,6 +11,7 @@ from crn_keras.data.encoders.arrays import ArrayEncoder, array_encoder_for
 from crn_keras.data.encoders.base import Encoder
 from crn_keras.data.encoders.images import ImageEncoder, image_encoder_for, small_cnn_encoder_for
 from crn_keras.data.encoders.tables import TableEncoder, table_encoder_for
+from crn_keras.data.encoders.text import are_mostly_scores
 from crn_keras.data.examples import Examples
 from crn_keras.data.streamed_table import StreamedTable
 from crn_keras.numerics.blocks import as_rows
@@ -66,7 +67,9 @@ def encoder_for(
     for name, columns in roles.items():
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
-        if not (encoder := table_encoder_for(x, labels, bonds, one_hot=True, **roles)).width:
+        encoder = table_encoder_for(x, one_hot=True, **roles)
+        encoder = encoder if labels is None else encoder.with_texts(x, labels, bonds)
+        if not encoder.width:
             raise ValueError(f"No column can be used as a feature: {encoder.notes}")
         return encoder
     x = as_rows(x)
@@ -79,13 +82,16 @@ def encoder_for(
 
 
 def coding_encoder_for(examples: Examples, labels: np.ndarray, **roles: Any) -> Encoder | None:
-    """Learn the preprocessing for `ColumnCurves`, or return None if the rows have no columns.
+    """Learn the preprocessing for `ColumnCurves`, or return None if the rows do not suit them.
 
     Each category gets a code. Numbers are centred on their medians: a sentinel drags the mean so
     far off that float32 could no longer tell the other values apart.
     """
     if isinstance(x := examples.x, pd.DataFrame | StreamedTable):
-        return table_encoder_for(x, labels, examples.bonds, one_hot=False, **roles)
+        table = table_encoder_for(x, one_hot=False, **roles)
+        scores = len(table.unlearned_texts) * int(labels.max() + 1)
+        suits_curves = not are_mostly_scores(scores, scores + len(table.columns()))
+        return table.with_texts(x, labels, examples.bonds) if suits_curves else None
     if as_rows(x).ndim != 2 or any(roles.values()):
         return None
     if not (encoder := array_encoder_for(x := as_rows(x))).column_scales():

@@ -40,6 +40,7 @@ class Encoder(keras.layers.Layer):
         radius_unit: What an L2 distance between two rows of features means to the user.
         notes: What is done with the inputs, for the user to read: by column, for a table.
         batch_size: How many rows to encode at once.
+        scores: How many of the features are scores of free text.
         categories: For each of the last features that is a category's code, how many there are.
         centring_dtype: The type in which numbers are centred. Features are float32.
         limits: For each feature, or for all, the values beyond which a row is unfamiliar.
@@ -48,6 +49,7 @@ class Encoder(keras.layers.Layer):
 
     radius_unit: str
     batch_size = 1024
+    scores = 0
     categories: tuple[int, ...] = ()
     centring_dtype = "float64"
 

@@ -15,7 +15,7 @@ from crn_keras.data.encoders.base import Encoder, Field
 from crn_keras.data.encoders.iso_dates import iso_seconds
 from crn_keras.data.encoders.lookup import Lookup
 from crn_keras.data.encoders.text import TextScores, learn_text
-from crn_keras.data.planning import plan_columns
+from crn_keras.data.planning import UNLEARNED_TEXT, plan_columns
 from crn_keras.data.readers.tables import named
 from crn_keras.data.streamed_table import StreamedTable, pieces_of, sample_of
 from crn_keras.data.values.cells import as_text, cells_of, distinct_texts
@@ -25,12 +25,10 @@ from crn_keras.data.values.numbers import Style, read_numbers
 from crn_keras.data.values.vectors import read_vectors
 from crn_keras.numerics.blocks import RowStore
 from crn_keras.numerics.boxes import Box, Column, box_for
-from crn_keras.numerics.validation import UNBOUND, Bonds
+from crn_keras.numerics.validation import Bonds
 from crn_keras.plumbing.arguments import find_name
 from crn_keras.plumbing.spellings import MISSING
 from crn_keras.runtime.backend import Tensor, serializable
-
-UNLEARNED_TEXT = "left out: free text, which needs labels"
 
 
 @serializable
@@ -231,6 +229,22 @@ class TableEncoder(Encoder):
         words = np.resize(np.array(["Any text can go in here.", ""], object), rows)
         return made_up | {text.column: words for text in self.texts}
 
+    @property
+    def unlearned_texts(self) -> list[str]:
+        return [name for name, note in self.notes.items() if note == UNLEARNED_TEXT]
+
+    def with_texts(self, x: Any, labels: np.ndarray, bonds: Bonds) -> TableEncoder:
+        """Return the encoder with its free text scored, given training rows' class indices."""
+        if not (names := self.unlearned_texts):
+            return self
+        table, rows = sample_of(x)
+        texts = [
+            learn_text(n, as_text(named(table)[n]), labels[rows], bonds.of(rows)) for n in names
+        ]
+        notes = self.notes | dict.fromkeys(names, "free text, scored by its words and their parts")
+        kinds = self.vectors, self.dates, texts
+        return TableEncoder(self.numeric, self.categorical, notes, self.one_hot, *kinds)
+
     def relearned(self, x: Any, labels: np.ndarray, seed: int) -> TableEncoder:
         """The kinds of the columns stay, and so do the places of the features and the scores."""
         cells = self.prepare(sample_of(x)[0], training=True)
@@ -305,29 +319,10 @@ class TableEncoder(Encoder):
 
 
 def table_encoder_for(
-    x: pd.DataFrame | StreamedTable,
-    labels: np.ndarray | None = None,
-    bonds: Bonds = UNBOUND,
-    *,
-    one_hot: bool,
-    **roles: Collection[str],
+    x: pd.DataFrame | StreamedTable, *, one_hot: bool, **roles: Collection[str]
 ) -> TableEncoder:
-    """With codes, numbers are centred on their medians.
-
-    Args:
-        x: The training rows.
-        labels: Their class indices, without which free text is left out.
-        bonds: Theirs.
-        one_hot: As for the encoder.
-        **roles: Those of `plan_columns`.
-    """
-    table, rows = sample_of(x)
-    table, most = named(table), columns.MOST_ONE_HOT if one_hot else columns.MOST_CODES
-    plan = plan_columns(table, most_categories=most, **roles)
+    """`roles` are those of `plan_columns`. With codes, numbers are centred on their medians."""
+    most = columns.MOST_ONE_HOT if one_hot else columns.MOST_CODES
+    plan = plan_columns(named(sample_of(x)[0]), most_categories=most, **roles)
     numeric = [c if one_hot else c._replace(mean=c.median) for c in plan.numeric]
-    if labels is None:
-        texts, notes = [], plan.notes | dict.fromkeys(plan.texts, UNLEARNED_TEXT)
-    else:
-        taught, notes = (labels[rows], bonds.of(rows)), plan.notes
-        texts = [learn_text(name, as_text(table[name]), *taught) for name in plan.texts]
-    return TableEncoder(numeric, plan.categorical, notes, one_hot, plan.vectors, plan.dates, texts)
+    return TableEncoder(numeric, plan.categorical, plan.notes, one_hot, plan.vectors, plan.dates)

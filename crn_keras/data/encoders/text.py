@@ -16,7 +16,8 @@ from crn_keras.runtime.backend import Tensor, serializable
 MOST_CHARACTERS = 5000
 _CHARACTERS_AT_ONCE, _CHARACTERS_LEARNED_FROM = 2**17, 25_000_000
 _MOST_TERMS, _MOST_WEIGHTS = 2**18, 2**23
-_FOLDS, _C = 10, 0.5
+_FOLDS, _C = 5, 0.5
+_FEW_SCORES = 10
 # What a one-vs-rest machine gives the rows of other classes.
 _SURELY_NOT = -1.0
 
@@ -52,7 +53,7 @@ class TextScores(keras.layers.Layer):
         import tensorflow as tf
 
         weighted = _weighted_terms(texts, self.hashes.value, self.rarity.value)
-        return _features(tf.sparse.sparse_dense_matmul(weighted, self.kernel.value) + self.bias)
+        return tf.sparse.sparse_dense_matmul(weighted, self.kernel.value) + self.bias
 
     def of(self, texts: pd.Series, *, training: bool) -> np.ndarray:
         """Return the scores. A classifier must train on those that new texts would get."""
@@ -87,12 +88,13 @@ def learn_text(column: str, texts: pd.Series, labels: np.ndarray, bonds: Bonds) 
 
     layer = TextScores(column, len(hashes), len(weights[1]))
     layer.set_weights([hashes, rarity, *weights])
-    layer.__dict__["held_out"] = pd.DataFrame(_features(held_out[firsts]), texts.iloc[firsts])
+    layer.__dict__["held_out"] = pd.DataFrame(held_out[firsts], texts.iloc[firsts])
     return layer
 
 
-def _features(scores: Tensor) -> Tensor:
-    return keras.ops.convert_to_tensor(scores)
+def are_mostly_scores(scores: int, columns: int) -> bool:
+    """Whether texts' scores outweigh a table's other columns. A dense network then does best."""
+    return scores > max(_FEW_SCORES, columns / 2)
 
 
 def _vocabulary(texts: pd.Series, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from crn_keras.data.examples import Layout, Splits
 from crn_keras.data.readers.arrays import array_examples
 from crn_keras.data.readers.text_files import TextFile
 
-_LINE = re.compile(r"\s*[+-]?[\d.]+(\s+qid:\S+)?(\s+\d+:[^\s,;:]+)+\s*")
+_LINE = re.compile(r"\s*[+-]?[\d.]+(\s+(qid|\d+):[^\s,;:]+)+\s*")
 
 
 def is_libsvm(head: str) -> bool:

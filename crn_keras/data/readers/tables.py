@@ -38,7 +38,10 @@ def numbered(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 
 
 def named(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.set_axis(unique_names(rows.columns), axis=1)
+    """Return the rows with unique names, and dense."""
+    rows = rows.set_axis(unique_names(rows.columns), axis=1)
+    sparse = [name for name, kind in rows.dtypes.items() if isinstance(kind, pd.SparseDtype)]
+    return rows.assign(**{name: rows[name].sparse.to_dense() for name in sparse})
 
 
 def unique_names(names: Iterable) -> list[str]:

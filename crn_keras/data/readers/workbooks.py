@@ -27,7 +27,7 @@ def read_workbook(path: Path, sheet: str | None, label: str | None, known: Layou
     _refuse_huge(path)
     try:
         with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = calamine.CalamineWorkbook.from_filelike(file)
         chosen = _named_sheet(book, sheet) if sheet else _likeliest_sheet(book, label, known)
         limits.refuse_above(limits.MAX_SHEET_CELLS, chosen.height * chosen.width, "cells")
         rows = chosen.to_python(empty_as_none=True)
@@ -51,11 +51,10 @@ def _refuse_huge(path: Path) -> None:
 
 def _named_sheet(book: Any, name: str) -> Any:
     names = book.sheet_names
-    if found := find_name(name, names):
-        return book.get_sheet_by_name(found)
-    if name.isdecimal() and int(name) < len(names):
-        return book.get_sheet_by_index(int(name))
-    raise ValueError(f"it has no sheet {name!r}. Give a position from 0, or one of: {names}")
+    by_position = {str(position): each for position, each in enumerate(names)}
+    if (found := find_name(name, names) or by_position.get(name)) is None:
+        raise ValueError(f"it has no sheet {name!r}. Give a position from 0, or one of: {names}")
+    return book.get_sheet_by_name(found, load_merged_cells=False)
 
 
 def _likeliest_sheet(book: Any, label: str | None, known: Layout | None) -> Any:
@@ -80,7 +79,7 @@ def _filled_sheets(book: Any) -> Iterator[Any]:
     for about in book.sheets_metadata:
         is_shown = about.visible == calamine.SheetVisibleEnum.Visible
         has_cells = about.typ == calamine.SheetTypeEnum.WorkSheet
-        if is_shown and has_cells and (sheet := book.get_sheet_by_name(about.name)).height:
+        if is_shown and has_cells and (sheet := _named_sheet(book, about.name)).height:
             yield sheet
 
 

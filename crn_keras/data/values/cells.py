@@ -7,6 +7,9 @@ import pyarrow.compute as pc
 
 from crn_keras.plumbing.spellings import MISSING
 
+# Set in the `attrs` of a chunk that is not all of its file.
+IS_PIECE = "is_piece"
+
 
 def cells_of(column: pd.Series) -> pa.Array:
     """Return a column as numbers if it has a numeric type, and otherwise as text."""

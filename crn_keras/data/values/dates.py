@@ -8,7 +8,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crn_keras.data.values.cells import as_floats, as_text, cells_of, matches, odd_cell, tidied
+from crn_keras.data.values.cells import (
+    IS_PIECE,
+    as_floats,
+    as_text,
+    cells_of,
+    matches,
+    odd_cell,
+    tidied,
+)
 from crn_keras.data.values.durations import seconds_in
 
 DAY = 86_400
@@ -57,10 +65,11 @@ def are_dates(text: pa.Array) -> np.ndarray:
 
 
 def read_dates(name: str, column: pd.Series, order: str | None = None) -> Dates:
-    """`order` is that of training, if it had one.
+    """`order` is that of training, if it had one. It decides where the cells leave it open.
 
     Raises:
-        ValueError: A cell is no date.
+        ValueError: A cell is no date. Or a piece of a file contradicts `order`, which may have
+            been taken for another piece.
         AmbiguousDatesError: Nothing settles the order.
     """
     if column.dtype.kind == "M":
@@ -70,15 +79,18 @@ def read_dates(name: str, column: pd.Series, order: str | None = None) -> Dates:
     with contextlib.suppress(pa.ArrowInvalid):
         return Dates(_seconds(pc.utf8_upper(text).cast(pa.timestamp("us")).to_pandas()))
     spelled, missing = _Spelled(text), np.asarray(text.is_null())
-    readings = {order: spelled.readings[order]} if order else spelled.readings
+    is_bound = order and column.attrs.get(IS_PIECE)
+    readings = {key: each for key, each in spelled.readings.items() if key == order or not is_bound}
     fitting = {key: each for key, each in readings.items() if (np.isnan(each) == missing).all()}
     if not fitting:
         best = min(readings.values(), key=lambda each: np.isnan(each).sum())
         odd = as_text(column).iloc[np.argmax(np.isnan(best) != missing)]
-        raise odd_cell(name, f"dates, {order}" if order else "dates", odd)
-    if not order and spelled.needs_order.any():
+        raise odd_cell(name, f"dates, {order}" if is_bound else "dates", odd)
+    if not spelled.needs_order.any():
+        return Dates(next(iter(fitting.values())), None, spelled.offsets)
+    if order not in fitting:
         order = _likeliest_order(name, fitting, text.filter(spelled.needs_order))
-    return Dates(fitting[order or next(iter(fitting))], order, spelled.offsets)
+    return Dates(fitting[order], order, spelled.offsets)
 
 
 def _likeliest_order(name: str, fitting: dict[str, np.ndarray], doubtful: pa.Array) -> str:

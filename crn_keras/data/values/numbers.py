@@ -26,7 +26,7 @@ _UNIT = r"[\pL°][\pL°²³/.%23]{0,11}"
 _REWRITES = (
     ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
     (rf"^(\(?[+-]?)(?:{_CURRENCY}){_SPACE}", r"\1"),
-    (rf"{_SPACE}(?:%|{_CURRENCY})(\)?)$", r"\1"),
+    (rf"([\d.)-]){_SPACE}(?:%|{_CURRENCY})(\)?)$", r"\1\2"),
     (r"(\d)[ '\x{2019}\xa0\x{202f}](\d{3})", r"\1\2"),
     # Accountants' ways to write a negative amount.
     (r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2"),
