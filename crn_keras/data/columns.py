@@ -13,6 +13,7 @@ from crn_keras.numerics.blocks import is_constant
 MOST_ONE_HOT, MOST_CODES = 100, 20_000
 # The calendar repeats every 400 years. These are the days, from 1970, on which its months start.
 MONTH_STARTS = (np.datetime64("1970-01") + np.arange(4801)).astype("datetime64[D]").astype(np.int64)
+_MONTH_OF_EACH_DAY = np.repeat(np.arange(4800) % 12, np.diff(MONTH_STARTS)).astype(np.int32)
 _NAMES = {
     "weekday": "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
     "month": "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec",
@@ -76,8 +77,7 @@ def calendar_part(part: str, seconds: Any, xp: Any = np) -> Any:
     """Return the position of each time's weekday, month or hour. `seconds` are 64-bit integers."""
     days = seconds // DAY
     if part == "month":
-        months = xp.searchsorted(MONTH_STARTS, days % MONTH_STARTS[-1], side="right") - 1
-        return months % 12
+        return xp.take(_MONTH_OF_EACH_DAY, days % len(_MONTH_OF_EACH_DAY))
     # 1970 began on a Thursday.
     return (days + 3) % 7 if part == "weekday" else seconds % DAY // 3600
 

@@ -40,6 +40,7 @@ def test_rows_are_numbered_below_the_header_with_the_empty_ones(tmp_path, monkey
     assert found.to_dict("index") == {2: {"a": 1, "b": 2}, 4: {"a": 3, "b": 4}}
 
     monkeypatch.setattr("crn_keras.data.readers.delimited._BLOCK_BYTES", 1)
+    monkeypatch.setattr("crn_keras.data.readers.delimited._CHUNK_ROWS", 1)
     kinds = np.random.default_rng(0).integers(4, size=2000)
     lines = [[f"{row},x", "", " ", ","][kind] for row, kind in enumerate(kinds, 1)]
     found = read(tmp_path / "long.csv", "\r\n".join(["a,b", *lines]))

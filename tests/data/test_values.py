@@ -155,6 +155,7 @@ def test_a_later_file_may_have_another_order_unless_it_comes_in_pieces(tmp_path,
 
     assert seconds() == [pd.Timestamp("2024-01-02").timestamp()]
     monkeypatch.setattr("crn_keras.data.readers.delimited._BLOCK_BYTES", 1)
+    monkeypatch.setattr("crn_keras.data.readers.delimited._CHUNK_ROWS", 1)
     with pytest.raises(ValueError, match="day first, but also '01/13/2024'"):
         seconds()
 
@@ -165,7 +166,7 @@ def test_the_graph_reads_iso_dates_as_python_does():
     endings = ["", "Z", ".5+02:00", " -0330"]
     cells = [time.isoformat(" T"[i % 2]) + endings[i % 4] for i, time in enumerate(times)]
     np.testing.assert_array_equal(iso_seconds(tf.constant(cells)), seconds)
-    for xp in (np, tf):
+    for xp in (np, tf.experimental.numpy):
         found = [calendar_part(part, seconds, xp) for part in ("weekday", "month", "hour")]
         np.testing.assert_array_equal(
             np.transpose(found), [(t.weekday(), t.month - 1, t.hour) for t in times]

@@ -176,37 +176,40 @@ class TableEncoder(Encoder):
         return inputs
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
-        import tensorflow as tf
+        """Arrays stay in NumPy, which is quicker at this than TensorFlow is op by op."""
+        xp: Any = np
+        if any(map(keras.ops.is_tensor, inputs.values())):
+            import tensorflow.experimental.numpy as xp
 
         parts, codes = [], [inputs["codes"]] if self.categorical else []
         if self.numeric:
-            numbers = tf.convert_to_tensor(inputs["numbers"], tf.float64)
-            (mean, deviation, median), missing = self._moments, tf.math.is_nan(numbers)
-            parts.append(self.standardised(tf.where(missing, median, numbers), mean, deviation))
-            codes += self._calendar_codes(numbers)
+            numbers = xp.asarray(inputs["numbers"], self.centring_dtype)
+            mean, deviation, median = self._moments.astype(self.centring_dtype)
+            missing = xp.isnan(numbers)
+            parts.append((xp.where(missing, median, numbers) - mean) / deviation)
+            codes += self._calendar_codes(numbers, xp)
         if self.texts:
             parts.append(inputs["scores"])
         if flagged := [i for i, column in enumerate(self.numeric) if column.flag_missing]:
-            parts.append(tf.cast(tf.gather(missing, flagged, axis=1), tf.float32))
+            parts.append(xp.take(missing, flagged, axis=1))
         if codes:
-            joined, counts = tf.concat(codes, axis=1), [*map(len, self._levels.values())]
+            joined, counts = xp.concatenate(codes, axis=1), [*map(len, self._levels.values())]
             if self.one_hot:
                 each = np.concatenate([np.arange(n, dtype=np.int32) + 1 for n in counts])
-                joined = tf.gather(joined, np.repeat(range(len(counts)), counts), axis=1) == each
-            parts.append(tf.cast(joined, tf.float32))
-        return tf.concat(parts, axis=1)
+                joined = xp.take(joined, np.repeat(range(len(counts)), counts), axis=1) == each
+            parts.append(joined)
+        with np.errstate(over="ignore"):
+            return xp.concatenate([xp.asarray(part, np.float32) for part in parts], axis=1)
 
-    def _calendar_codes(self, numbers: Tensor) -> Iterator[Tensor]:
-        import tensorflow as tf
-
+    def _calendar_codes(self, numbers: Tensor, xp: Any) -> Iterator[Tensor]:
         for position, date in enumerate(self.dates, self.movable):
-            is_given = tf.math.is_finite(times := numbers[:, position])
-            seconds = tf.cast(tf.where(is_given, times, tf.zeros_like(times)), tf.int64)
+            is_given = xp.isfinite(times := numbers[:, position])
+            seconds = xp.asarray(xp.where(is_given, times, np.float64(0)), np.int64)
             for part, known in date.parts:
                 codes = np.zeros(len(CALENDAR[part]), np.int32)
                 codes[list(known)] = 1 + np.arange(len(known))
-                found = tf.gather(codes, calendar_part(part, seconds, tf))
-                yield tf.where(is_given, found, 0)[:, None]
+                found = xp.take(codes, calendar_part(part, seconds, xp))
+                yield xp.where(is_given, found, np.int32(0))[:, None]
 
     def _encode(self, x: Any, training: bool = False) -> Iterator[np.ndarray]:
         return self._in_batches(self.prepare(pd.DataFrame(x) if type(x) is dict else x, training))

@@ -24,7 +24,9 @@ from crn_keras.data.values.cells import holds
 from crn_keras.plumbing.arguments import find_name
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_BLOCK_BYTES = 2**22
+# Arrow reads many blocks ahead, so they are small. A chunk joins them, since each of its
+# columns has a fixed cost later.
+_BLOCK_BYTES, _CHUNK_ROWS, _CHUNK_BYTES = 2**20, 2**15, 2**26
 # Fewer commas could line up by chance in a cell of prose.
 _SEPARATORS_OF_SWALLOWED_ROWS = 4
 
@@ -141,7 +143,7 @@ def _chunks(file: TextFile, dialect: _Dialect) -> Iterator[pd.DataFrame]:
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.large_string())),
     )
     done = 0
-    for batch in reader:
+    for batch in _joined(reader):
         numbers = 1 + np.arange(done, done := done + len(batch))
         rows_before = np.array(passed_over, int) - np.arange(len(passed_over))
         numbers += np.searchsorted(rows_before, numbers, side="right")
@@ -149,6 +151,18 @@ def _chunks(file: TextFile, dialect: _Dialect) -> Iterator[pd.DataFrame]:
         kept = ~_are_empty(batch)
         if kept.any():
             yield (batch if kept.all() else batch.filter(kept)).to_pandas().set_axis(numbers[kept])
+
+
+def _joined(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    held, rows, size = [], 0, 0
+    for block in blocks:
+        held.append(block)
+        rows, size = rows + len(block), size + block.get_total_buffer_size()
+        if rows >= _CHUNK_ROWS or size >= _CHUNK_BYTES:
+            joined, held, rows, size = pa.concat_batches(held), [], 0, 0
+            yield joined
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _are_empty(batch: pa.RecordBatch) -> np.ndarray:

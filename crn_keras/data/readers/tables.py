@@ -41,7 +41,9 @@ def named(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows with unique names, and dense."""
     rows = rows.set_axis(unique_names(rows.columns), axis=1)
     sparse = [name for name, kind in rows.dtypes.items() if isinstance(kind, pd.SparseDtype)]
-    return rows.assign(**{name: rows[name].sparse.to_dense() for name in sparse})
+    return (
+        rows.assign(**{name: rows[name].sparse.to_dense() for name in sparse}) if sparse else rows
+    )
 
 
 def unique_names(names: Iterable) -> list[str]:

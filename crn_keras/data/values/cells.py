@@ -9,14 +9,17 @@ from crn_keras.plumbing.spellings import MISSING
 
 # Set in the `attrs` of a chunk that is not all of its file.
 IS_PIECE = "is_piece"
+_MISSING = pa.array(MISSING, pa.large_string())
 
 
 def cells_of(column: pd.Series) -> pa.Array:
     """Return a column as numbers if it has a numeric type, and otherwise as text."""
-    if column.dtype.kind not in "iuf" and column.dtype != "str":
+    if not (column.dtype.kind in "iuf" or isinstance(column.dtype, pd.StringDtype)):
         column = column.astype("str")
     cells = pa.array(column, from_pandas=True)
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    return cells
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -35,7 +38,7 @@ def distinct_texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
 def tidied(cells: pa.Array) -> pa.Array:
     """Return text trimmed and in lower case, with nulls for all that stands for a missing cell."""
     text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    return pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
+    return pc.if_else(pc.is_in(text, _MISSING), None, text)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:

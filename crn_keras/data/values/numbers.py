@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -169,8 +170,9 @@ def _is_text(cells: pa.Array) -> bool:
 
 
 def _fits_commas(cells: pa.Array) -> bool:
-    first = tidied(cells[:_FIRST_CELLS]).drop_null()
-    return bool(matches(first, _PATTERNS[COMMA]).all())
+    """Whether the first cells could be of that spelling. Most columns fail at their first."""
+    texts = (cell.as_py() or "" for cell in cells[:_FIRST_CELLS])
+    return all(re.fullmatch(_PATTERNS[COMMA], t.strip()) for t in texts if re.search(r"\d", t))
 
 
 def _truths_as_digits(cells: pa.Array) -> pa.Array:
@@ -181,6 +183,9 @@ def _truths_as_digits(cells: pa.Array) -> pa.Array:
 
 def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     """Return the cells as floats if they are numbers already or plainly spelled; otherwise None."""
+    # A cast that fails is slow, and empty cells are the usual cause.
+    if _is_text(cells) and (are_empty := np.asarray(pc.binary_length(cells)) == 0).any():
+        cells = pc.if_else(are_empty, pa.scalar(None, cells.type), cells)
     with contextlib.suppress(pa.ArrowInvalid):
         return as_floats(cells)
     with contextlib.suppress(pa.ArrowInvalid):
