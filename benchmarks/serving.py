@@ -16,8 +16,9 @@ import psutil
 from common import argument_parser, load_pixels, print_header, print_row, timed
 
 from crn_keras import certify
-from crn_keras.export import publishing, to_serving
+from crn_keras.export import to_serving
 from crn_keras.export.loaded_version import LoadedVersion
+from crn_keras.export.saved_graph import write_graph
 from crn_keras.export.signature import Signature
 from crn_keras.models import CRN, R2SVM
 
@@ -81,7 +82,7 @@ def certificate_cost(model, inputs, folder):
     for certified in (True, False):
         signature = Signature(model)
         signature.prover = signature.prover if certified else None
-        publishing.write_graph(folder / f"cost-{certified}", signature)
+        write_graph(folder / f"cost-{certified}", signature)
         versions.append(LoadedVersion(folder / f"cost-{certified}"))
     print_header("Batch", "With the proofs, ms", "Without, ms", "Added")
     for batch in (1, 256):

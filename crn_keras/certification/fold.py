@@ -17,11 +17,13 @@ from crn_keras.graph import Cast, Graph, Step, UnknownBoundError
 class InputError(NamedTuple):
     """Each value `z` of an input is within `relative * |z| + absolute` of what the user means.
 
-    `absolute` has a number for each value, or is 0.
+    `absolute` has a number for each value, or is 0. An error that `is_coarse` is as large as the
+    spacing of float32 values, so an input may not have the features that `certify` gives it.
     """
 
     relative: float = 0.0
     absolute: np.ndarray | float = 0.0
+    is_coarse: bool = False
 
 
 EXACT_INPUTS = InputError()

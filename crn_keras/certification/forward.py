@@ -15,7 +15,7 @@ from crn_keras.layers import ColumnCurves
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.precision import FLOAT32, HALF_TYPES, PRECISIONS
-from crn_keras.runtime.backend import Tensor, full_float32, graphs_may_use_tf32
+from crn_keras.runtime.backend import Tensor, first_largest, full_float32, graphs_may_use_tf32
 from crn_keras.runtime.internals import logits_behind
 
 _VALUES_A_BATCH, _MOST_ROWS = 2**21, 4096
@@ -118,7 +118,7 @@ def labels_of(outputs: Tensor, is_squashed: bool) -> Tensor:
     """Return the class that a user reads from the outputs, as int32."""
     if outputs.shape[-1] == 1:
         return ops.cast(outputs[:, 0] > (0.5 if is_squashed else 0.0), "int32")
-    return ops.cast(ops.argmax(outputs, axis=1), "int32")
+    return ops.cast(first_largest(outputs), "int32")
 
 
 def has_half_precision(model: keras.Model) -> bool:

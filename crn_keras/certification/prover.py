@@ -1,5 +1,6 @@
 """From a row's scores to its radius and its headroom, in NumPy or in a served graph."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -81,7 +82,7 @@ class _CurveProver(Prover):
     def __init__(
         self, model: keras.Model, graph: Graph, step: Step, input_error: InputError, box: Box | None
     ) -> None:
-        self.layer = step.operation
+        self.layer, self.input_error = step.operation, input_error
         with np.errstate(all="ignore"):
             try:
                 geometry = Geometry.of(self.layer)
@@ -99,12 +100,21 @@ class _CurveProver(Prover):
     def _float32_margins(self, inputs: Sequence[Tensor], scores: Tensor) -> Tensor:
         return self.rule.float32_radii_at(np.array([self.size * (1 + 1e-6)], np.float32), scores)
 
+    def _readings(self, xp: Any, rows: Tensor) -> list[Tensor]:
+        """A value on a cell's edge gets the worse of two cells, if float64 might take the other."""
+        relative, absolute, is_coarse = self.input_error
+        if not is_coarse:
+            return [rows]
+        blur = xp.abs(rows) * (2 * relative) + np.array(2 * absolute, np.float32)[None]
+        return [rows - blur, rows + blur]
+
     def _within(self, xp: Any, rows: Tensor, margins: Tensor, caution: int) -> dict[str, Tensor]:
         cells, left = self.cells, _squared(xp, margins, rows, caution)[:, None]
-        places = cells.places(xp, rows) if cells.numbers else None
+        places = [cells.places(xp, each) for each in self._readings(xp, rows) if cells.numbers]
 
         def summed(table: np.ndarray) -> Tensor:
-            found = 0.0 if places is None else xp.sum(xp.take(table, places, axis=0), axis=1)
+            entries = [xp.take(table, each, axis=0) for each in places]
+            found = xp.sum(functools.reduce(xp.maximum, entries), axis=1) if places else 0.0
             return found + np.full(table.shape[1], _LEAST_SQUARE, np.float32)
 
         radii = _root(xp, (left - summed(cells.excesses)) / cells.prices)

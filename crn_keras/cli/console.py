@@ -6,8 +6,9 @@ import gc
 import json
 import logging
 import os
-import sys
 from typing import Any
+
+from crn_keras.plumbing.streams import silenced_errors
 
 
 def is_chief() -> bool:
@@ -48,24 +49,19 @@ def start_tensorflow(*, join_cluster: bool = False) -> Any:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # Or each step hands its tensors' pages back to the system, which can double its time.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    sys.stderr.flush()
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
     # The collector would walk the new modules again and again, and once more at exit.
     gc.disable()
     try:
-        import keras  # noqa: F401
-        import tensorflow as tf
+        with silenced_errors():
+            import keras  # noqa: F401
+            import tensorflow as tf
 
-        # It has to exist before the first operation.
-        strategy = tf.distribute.MultiWorkerMirroredStrategy() if in_cluster else None
-        tf.zeros(1) + 1
+            # It has to exist before the first operation.
+            strategy = tf.distribute.MultiWorkerMirroredStrategy() if in_cluster else None
+            tf.zeros(1) + 1
     finally:
         gc.freeze()
         gc.enable()
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(nowhere)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     return strategy

@@ -12,7 +12,8 @@ def run(options: argparse.Namespace) -> None:
     if not is_file:
         run_folder.read_layout(path)
     start_tensorflow()
-    from crn_keras.export import to_serving
+    from crn_keras.export import to_litert, to_onnx, to_serving
 
     model = run_folder.load_model(path) if is_file else run_folder.open_run(path).model
-    print(to_serving(model, options.folder, tolerance=options.tolerance))
+    write = {"savedmodel": to_serving, "onnx": to_onnx, "litert": to_litert}[options.format]
+    print(write(model, options.folder, tolerance=options.tolerance))

@@ -51,9 +51,15 @@ def make_parser() -> argparse.ArgumentParser:
     add("--probabilities", action="store_true", help="add a column for each class")
     add("--reasons", type=int, metavar="N", help="name the N columns that weigh most in each row")
 
-    export = command("export", "add a version to a model folder for the server")
+    export = command("export", "write a model for TF Serving, ONNX or LiteRT")
     export.add_argument("run", type=Path, metavar="RUN", help=f"{_RUN}, or a .keras file")
     export.add_argument("folder", type=Path, metavar="DIR")
+    export.add_argument(
+        "--format",
+        choices=("savedmodel", "onnx", "litert"),
+        default="savedmodel",
+        help="the next version in DIR (the default), DIR/model.onnx or DIR/model.tflite",
+    )
     _add_tolerance(export, "serve the headroom for it, and not for the run's own")
 
     serve = command("serve", "try an export behind a preview of the server's interface")

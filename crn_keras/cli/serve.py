@@ -32,11 +32,12 @@ def run(options: argparse.Namespace) -> None:
 
     from crn_keras.export.extras import EXAMPLE_REQUEST
     from crn_keras.export.preview import Preview
+    from crn_keras.export.server import IMAGE
 
     preview = Preview(base, name)
     host, port = listener.getsockname()[:2]
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{name}:predict"
-    example = base / str(preview.served.number) / EXAMPLE_REQUEST
+    example = preview.served.folder / EXAMPLE_REQUEST
     curl = ["curl", "-d", f"@{example}", url]
     docker = [
         "docker",
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
         "-v",
         f"{base}:/models/{name}:ro",
     ]
-    docker += ["-e", f"MODEL_NAME={name}", "tensorflow/serving"]
+    docker += ["-e", f"MODEL_NAME={name}", IMAGE]
     print(f"Previewing version {preview.served.number} of '{name}'. Try:\n\n  {shlex.join(curl)}\n")
     print(
         f"For production, run the same folder on TF Serving:\n\n  {shlex.join(docker)}\n",

@@ -50,7 +50,8 @@ class Categorical(NamedTuple):
     def relearned(self, codes: np.ndarray) -> Categorical:
         """Return the column with only those values known that occur twice among these codes."""
         counts = np.bincount(codes, minlength=len(self.values) + 1)[1:]
-        return self._replace(values=np.where(counts >= 2, self.values, None).tolist())
+        known = [v if n >= 2 else None for v, n in zip(self.values, counts, strict=True)]
+        return self._replace(values=known)
 
 
 class Vector(NamedTuple):
@@ -75,6 +76,8 @@ class Date(NamedTuple):
 
 def calendar_part(part: str, seconds: Any, xp: Any = np) -> Any:
     """Return the position of each time's weekday, month or hour. `seconds` are 64-bit integers."""
+    # Runtimes differ on how a negative quotient rounds, and six cycles lead back before year 0.
+    seconds = seconds + 6 * MONTH_STARTS[-1] * DAY
     days = seconds // DAY
     if part == "month":
         return xp.take(_MONTH_OF_EACH_DAY, days % len(_MONTH_OF_EACH_DAY))

@@ -25,16 +25,19 @@ def write_extras(folder: Path, signature: Signature) -> None:
         name: _as_json(values)[0] for name, values in signature.encoder.made_up_inputs(1).items()
     }
     (folder / EXAMPLE_REQUEST).write_text(json.dumps({"instances": [row]}) + "\n")
-    description = {
+    description = description_of(signature) | {"example_request": EXAMPLE_REQUEST}
+    (folder / EXTRAS / "description.json").write_text(json.dumps(description, indent=2) + "\n")
+
+
+def description_of(signature: Signature) -> dict[str, Any]:
+    return {
         "written_by": f"crn-keras {__version__}",
         "inputs": {name: field._asdict() for name, field in signature.fields.items()},
         "class_names": signature.class_names,
         "radius_unit": signature.radius_unit if signature.prover else None,
         "tolerance": signature.tolerance,
         "no_radius_because": signature.no_radius_because,
-        "example_request": EXAMPLE_REQUEST,
     }
-    (folder / EXTRAS / "description.json").write_text(json.dumps(description, indent=2) + "\n")
 
 
 def _write_warm_up(path: Path, signature: Signature) -> None:

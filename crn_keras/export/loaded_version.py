@@ -9,10 +9,10 @@ import tensorflow as tf
 SIGNATURE = "serving_default"
 
 
-def version_numbers(base: Path) -> list[int]:
-    """Return the versions in a model's folder, lowest first."""
-    names = (child.name for child in base.iterdir())
-    return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+def versions_in(base: Path) -> dict[int, Path]:
+    """Return the versions in a model's folder. Their names may have leading zeros."""
+    children = sorted(base.iterdir())
+    return {int(c.name): c for c in children if c.name.isascii() and c.name.isdigit()}
 
 
 class LoadedVersion:

@@ -16,23 +16,27 @@ from crn_keras.export.verification import ExportError
 _PROGRAM = """
 import json, sys
 import crn_keras, keras
-file, folder, options = json.load(sys.stdin)
+function, file, folder, options = json.load(sys.stdin)
 model = keras.saving.load_model(file, compile=False)
-print(crn_keras.export.to_serving(model, folder, **options).name)
+print(getattr(crn_keras.export, function)(model, folder, **options).name)
 """
 
 
 def export_on_tensorflow(
-    model: keras.Model, folder: str | os.PathLike, class_names: Sequence[str] | None, tolerance: Any
+    function: str,
+    model: keras.Model,
+    folder: str | os.PathLike,
+    class_names: Sequence[str] | None,
+    tolerance: Any,
 ) -> Path:
-    """Run `to_serving` in a new process, since a process has one backend."""
+    """Run that function of `crn_keras.export` in a new process, since a process has one backend."""
     names = None if class_names is None else list(map(str, class_names))
     with tempfile.TemporaryDirectory() as scratch:
         model.save(file := f"{scratch}/model.keras")
         done = subprocess.run(
             [sys.executable, "-P", "-c", _PROGRAM],
             input=json.dumps(
-                [file, os.fspath(folder), {"class_names": names, "tolerance": tolerance}]
+                [function, file, os.fspath(folder), {"class_names": names, "tolerance": tolerance}]
             ),
             env={**os.environ, "KERAS_BACKEND": "tensorflow"},
             capture_output=True,

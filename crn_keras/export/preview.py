@@ -18,8 +18,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from crn_keras.export import rest_format
-from crn_keras.export.loaded_version import SIGNATURE, LoadedVersion, version_numbers
+from crn_keras.export.foreign_ops import foreign_ops
+from crn_keras.export.loaded_version import SIGNATURE, LoadedVersion, versions_in
 from crn_keras.export.rest_format import RequestError
+from crn_keras.runtime.internals import parse_saved_model
 
 MAX_BODY_BYTES = 32 * 2**20
 _POLL_SECONDS = 1.0
@@ -34,7 +36,19 @@ logger = logging.getLogger(__name__)
 
 class _Served(NamedTuple):
     number: int
+    folder: Path
     version: LoadedVersion
+
+
+def _loaded(number: int, folder: Path) -> _Served:
+    """It may be anybody's program, so it is read before any of it runs."""
+    saved = parse_saved_model((folder / "saved_model.pb").read_bytes())
+    if ops := sorted({op for graph in saved.meta_graphs for op in foreign_ops(graph)}):
+        raise ValueError(
+            f"'{folder}' is not served: it has ops that no export of crn-keras needs, and that "
+            f"could reach files or the network: {', '.join(ops)}."
+        )
+    return _Served(number, folder, LoadedVersion(folder))
 
 
 class Preview:
@@ -46,10 +60,9 @@ class Preview:
 
     def __init__(self, base: Path, name: str) -> None:
         self.base, self.name = base, name
-        numbers = version_numbers(base)
-        if not numbers:
+        if not (versions := versions_in(base)):
             raise ValueError(f"Expected numbered versions in '{base}', found none.")
-        self.served = _Served(numbers[-1], LoadedVersion(base / str(numbers[-1])))
+        self.served = _loaded(max(versions), versions[max(versions)])
         self._ended: set[int] = set()
         self._failure: tuple[int, str] | None = None
         methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
@@ -70,13 +83,11 @@ class Preview:
     def _load_highest(self) -> None:
         number = self.served.number
         try:
-            number = max(version_numbers(self.base), default=number)
+            versions = versions_in(self.base)
+            number = max(versions, default=number)
             if number != self.served.number:
                 # Requests under way keep the old version until they finish.
-                old, self.served = (
-                    self.served,
-                    _Served(number, LoadedVersion(self.base / str(number))),
-                )
+                old, self.served = self.served, _loaded(number, versions[number])
                 self._ended = (self._ended | {old.number}) - {number}
                 logger.info("Now serving version %d.", number)
         except Exception as error:  # A broken version must not take down the working one.

@@ -1,8 +1,8 @@
-"""Writing a new version of a served model."""
+"""Exporting a model: checked first, and then published whole."""
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ import tensorflow as tf
 from crn_keras.certification import forward
 from crn_keras.certification.columns import tolerance_of
 from crn_keras.certification.regression import refuse_regression
-from crn_keras.data.encoders.base import FEATURES
 from crn_keras.export.extras import write_extras
-from crn_keras.export.loaded_version import SIGNATURE, version_numbers
+from crn_keras.export.litert_format import write_litert
+from crn_keras.export.loaded_version import versions_in
 from crn_keras.export.model_inputs import ModelInputs
+from crn_keras.export.onnx_format import write_onnx
 from crn_keras.export.other_backends import export_on_tensorflow
+from crn_keras.export.saved_graph import write_graph
 from crn_keras.export.signature import Signature
 from crn_keras.export.verification import ExportError, verify
 from crn_keras.plumbing.files import flush_to_disk, staging_folder
-from crn_keras.runtime.internals import logits_behind, parse_saved_model
+from crn_keras.runtime.internals import logits_behind
 
 
 def to_serving(
@@ -51,11 +53,71 @@ def to_serving(
         ValueError: The model is compiled for regression.
         ExportError: The export fails the check. Nothing is published.
     """
+    return _export(to_serving, _write_version, model, folder, class_names, tolerance)
+
+
+def to_onnx(
+    model: keras.Model,
+    folder: str | os.PathLike,
+    *,
+    class_names: Sequence[str] | None = None,
+    tolerance: Any = None,
+) -> Path:
+    """Write `model.onnx` into a folder, and return its path. It needs the `onnx` extra.
+
+    It has the arguments, inputs and outputs of `to_serving`, but takes pixels in place of image
+    files. It is run on ONNX Runtime and compared with the model before it replaces any file.
+
+    Raises:
+        ExportError: ONNX cannot hold a step, which is named, or the export fails the check.
+
+    Example:
+
+    ```python
+    session = onnxruntime.InferenceSession(to_onnx(model, "exported"))
+    labels, radii = session.run(["label", "radius"], {"features": x})
+    ```
+    """
+    return _export(to_onnx, write_onnx, model, folder, class_names, tolerance)
+
+
+def to_litert(
+    model: keras.Model,
+    folder: str | os.PathLike,
+    *,
+    class_names: Sequence[str] | None = None,
+    tolerance: Any = None,
+) -> Path:
+    """Like `to_onnx`, for `model.tflite` and the `litert` extra. All inputs are float32 numbers.
+
+    Example:
+
+    ```python
+    interpreter = Interpreter(str(to_litert(model, "exported")))
+    radii = interpreter.get_signature_runner()(features=x)["radius"]
+    ```
+    """
+    return _export(to_litert, write_litert, model, folder, class_names, tolerance)
+
+
+def _export(
+    public: Callable,
+    write: Callable[..., Path],
+    model: keras.Model,
+    folder: str | os.PathLike,
+    class_names: Sequence[str] | None,
+    tolerance: Any,
+) -> Path:
     _check_classifier(model)
-    if keras.backend.backend() != "tensorflow":
-        return export_on_tensorflow(model, folder, class_names, tolerance_of(model, tolerance))
-    signature = Signature(model, class_names, tolerance)
-    with staging_folder(Path(folder)) as staging:
+    if keras.backend.backend() == "tensorflow":
+        return write(model, Path(folder), class_names=class_names, tolerance=tolerance)
+    tolerance = tolerance_of(model, tolerance)
+    return export_on_tensorflow(public.__name__, model, folder, class_names, tolerance)
+
+
+def _write_version(model: keras.Model, folder: Path, **options: Any) -> Path:
+    signature = Signature(model, **options)
+    with staging_folder(folder) as staging:
         try:
             write_graph(staging, signature)
             write_extras(staging, signature)
@@ -75,49 +137,9 @@ def _check_classifier(model: keras.Model) -> None:
         refuse_regression(model, outputs.shape[1], logits_behind(outputs) is not None)
 
 
-def write_graph(folder: Path, signature: Signature) -> None:
-    # The model is not tracked, so only the variables that the graph reads are written.
-    archive = keras.export.ExportArchive()
-    archive.add_endpoint(SIGNATURE, lambda inputs: signature(inputs), [signature.specs])
-    archive.write_out(str(folder), verbose=False)
-    _name_inputs(folder, signature)
-
-
-def write_scores(model: keras.Model, folder: Path) -> None:
-    """Write what `keras.Model.export` does: an endpoint `serve` that returns the model's scores."""
-    signature = Signature(model)
-    archive = keras.export.ExportArchive()
-    is_one = list(signature.fields) == [FEATURES]
-
-    def serve(inputs: Any) -> Any:
-        tensors = [inputs] if is_one else [inputs[name] for name in signature.specs]
-        features = signature.features(dict(zip(signature.fields, tensors, strict=True)))
-        return forward.call(signature.served, features)
-
-    archive.add_endpoint("serve", serve, [signature.specs[FEATURES] if is_one else signature.specs])
-    archive.write_out(str(folder), verbose=False)
-    _name_inputs(folder, signature)
-
-
-def _name_inputs(folder: Path, signature: Signature) -> None:
-    """Give inputs the names of their columns. A server takes any name; tracing does not."""
-    if list(signature.specs) == list(signature.fields):
-        return
-    names = dict(zip(signature.specs, signature.fields, strict=True))
-    path = folder / "saved_model.pb"
-    saved = parse_saved_model(path.read_bytes())
-    inputs = saved.meta_graphs[0].signature_def[SIGNATURE].inputs
-    tensors = {new: inputs[old].SerializeToString() for old, new in names.items()}
-    inputs.clear()
-    for name, tensor in tensors.items():
-        inputs[name].ParseFromString(tensor)
-    path.write_bytes(saved.SerializeToString())
-    (folder / "fingerprint.pb").unlink(missing_ok=True)
-
-
 def _publish(staging: Path) -> Path:
     while True:
-        version = staging.parent / str(max(version_numbers(staging.parent), default=0) + 1)
+        version = staging.parent / str(max(versions_in(staging.parent), default=0) + 1)
         try:
             return staging.rename(version)
         except OSError as error:

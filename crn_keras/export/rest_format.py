@@ -1,6 +1,7 @@
 """TF Serving's JSON for `:predict`, to and from arrays."""
 
 import base64
+import codecs
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -34,8 +35,9 @@ class _Decoder(rapidjson.Decoder):
 
 
 def parse_request(body: bytes) -> dict[str, Any]:
+    text = body.removeprefix(codecs.BOM_UTF8)
     try:
-        request = _Decoder(number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)(body)
+        request = _Decoder(number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)(text)
     except (ValueError, RecursionError) as error:
         raise RequestError(f"JSON Parse error: {error}") from None
     if not isinstance(request, dict):
@@ -129,12 +131,18 @@ def _as_array(name: str, nested: Any, info: Any) -> np.ndarray:
 def _as_bytes(name: str, value: Any) -> bytes:
     try:
         if _is_base64(value):
-            return base64.b64decode(value["b64"], validate=True)
+            return _from_base64(value["b64"])
         if isinstance(value, str):
             return value.encode()
     except ValueError:
         raise RequestError(f"Input '{name}' has a string that cannot be decoded.") from None
     raise RequestError(f"Input '{name}' has a value that is not of expected type: string")
+
+
+def _from_base64(text: str) -> bytes:
+    """Abseil's decoder skips white space, and takes dots for padding, or none."""
+    text = "".join(text.split()).replace(".", "=")
+    return base64.b64decode(text if "=" in text else text + "=" * (-len(text) % 4), validate=True)
 
 
 def _as_lists(name: str, values: np.ndarray) -> list:

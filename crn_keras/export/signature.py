@@ -111,13 +111,15 @@ class Signature:
             unfamiliar = self.encoder.unfamiliar(features[0], keras.ops) | ~valid
             outputs["unfamiliar"] = tf.cast(unfamiliar, tf.int64)
         if self.prover is not None:
-            # The tied scores of an invalid row give it radius and headroom 0.
-            outputs |= self.prover.prove_in_float32(features, scores)
+            proofs = self.prover.prove_in_float32(features, scores)
+            outputs |= {name: tf.where(valid, proven, 0.0) for name, proven in proofs.items()}
         return outputs
 
 
 def _finite_rows(values: Tensor) -> Tensor:
-    return tf.reduce_all(tf.math.is_finite(values), axis=list(range(1, len(values.shape))))
+    """Every runtime has these ops."""
+    are_finite = tf.abs(values) <= values.dtype.max
+    return tf.reduce_all(are_finite, axis=list(range(1, len(values.shape))))
 
 
 def _tensor_names(names: Any) -> list[str]:

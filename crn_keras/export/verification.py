@@ -12,6 +12,7 @@ from crn_keras.runtime.backend import full_float32
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _ROWS = 8
+_COARSE_SHARE = 0.01
 
 
 class ExportError(ValueError):
@@ -28,14 +29,30 @@ def verify(folder: Path, signature: Signature) -> None:
             served = version.run(inputs)
         except tf.errors.OpError as error:
             raise ExportError(f"The export fails in graph mode: {error.message}") from error
-        features = signature.features(signature.made_up_tensors(_ROWS))
+    compare(served, inputs, signature)
+
+
+def compare(
+    served: dict[str, np.ndarray],
+    inputs: dict[str, np.ndarray],
+    signature: Signature,
+    is_coarse: bool = False,
+) -> None:
+    """Raise `ExportError` unless an export's answers are the model's, and its proofs no larger.
+
+    One that `is_coarse` has centred its inputs in float32.
+    """
+    with full_float32():
+        tensors = {n: tf.constant(v, signature.fields[n].dtype) for n, v in inputs.items()}
+        features = signature.features(tensors)
         expected = forward.decide(signature.classifier, signature.is_squashed, features)[0].numpy()
 
-    chosen = expected[np.arange(_ROWS), served["class_id"]]
+    chosen = expected[np.arange(len(expected)), served["class_id"]]
     found = np.column_stack([served["scores"], chosen])
     wanted = np.column_stack([expected, expected.max(axis=1)])
-    if not forward.are_alike(found, wanted, signature.classifier):
-        difference = np.abs(found - wanted).max()
+    difference = np.abs(found - wanted).max()
+    is_near = is_coarse and difference <= _COARSE_SHARE * np.abs(wanted).max()
+    if not (is_near or forward.are_alike(found, wanted, signature.classifier)):
         raise ExportError(f"The export's scores differ from the Keras model's by {difference:.3g}.")
     if signature.prover is not None:
         proven = signature.prover.prove(list(map(np.asarray, features)), served["scores"])

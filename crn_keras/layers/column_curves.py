@@ -209,7 +209,7 @@ class ColumnCurves(keras.layers.Layer):
         counts = np.array(self.categories, np.int32)
         codes = ops.round(ops.cast(inputs[:, self.numbers :], "float32"))
         codes = ops.where((codes >= 0) & ops.less(codes, counts.astype(np.float32)), codes, 0.0)
-        return ops.add(ops.cast(codes, "int32"), counts.cumsum(dtype=np.int32) - counts)
+        return ops.add(ops.cast(codes, "int32"), (counts.cumsum(dtype=np.int32) - counts)[None])
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return self.outputs(self.read(inputs), self.tables(training))

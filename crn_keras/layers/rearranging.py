@@ -86,11 +86,18 @@ class ChannelShift(keras.layers.Layer):
     def build(self, input_shape: tuple) -> None:
         arguments.integer("channels", input_shape[-1], minimum=_GROUPS)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        # Only slices reach ONNX and LiteRT. A roll has the cheaper gradient.
+        roll = ops.roll if training else _rolled_by_slices
         group = inputs.shape[-1] // _GROUPS
         *moving, still = ops.split(inputs, [group * n for n in range(1, len(_MOVES) + 1)], axis=-1)
-        moved = [ops.roll(part, *move) for part, move in zip(moving, _MOVES, strict=True)]
+        moved = [roll(part, *move) for part, move in zip(moving, _MOVES, strict=True)]
         return ops.concatenate([*moved, still], axis=-1)
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape
+
+
+def _rolled_by_slices(values: Tensor, shift: int, axis: int) -> Tensor:
+    whole = (slice(None),) * axis
+    return ops.concatenate([values[*whole, -shift:], values[*whole, :-shift]], axis=axis)

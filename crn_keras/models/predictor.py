@@ -99,9 +99,14 @@ class Predictor(keras.Model):
             super().export(filepath, format, **options)
             return
         # Keras cannot tell the inputs, which are the encoder's. A late import, as it needs this.
-        from crn_keras.export.publishing import write_scores
+        from crn_keras.export.saved_graph import write_scores
 
         write_scores(self, Path(filepath))
+
+    def with_parts(self, encoder: Any, classifier: keras.Model | None = None) -> Predictor:
+        """Return a model that decides as this one does, on other parts."""
+        decision = self.sharpness, self.tolerance, self.offsets.tolist(), self.positive
+        return Predictor(encoder, classifier or self.classifier, self.class_names, *decision)
 
     def class_ids(self, labels: Any) -> np.ndarray:
         """Return the index of each label among the class names, or -1."""

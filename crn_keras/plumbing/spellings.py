@@ -3,8 +3,28 @@
 import re
 
 # These, in lower case, stand for a missing cell and nothing else.
-GAPS = ("", "nan", "nat", "<na>", "?", ".", "..", "...", "\\n", "0000-00-00", "0000-00-00 00:00:00")
-GAPS += ("#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!")
+GAPS = (
+    "",
+    "nan",
+    "nat",
+    "<na>",
+    "?",
+    ".",
+    "..",
+    "...",
+    "\\n",
+    "0000-00-00",
+    "0000-00-00 00:00:00",
+    "#n/a",
+    "#value!",
+    "#div/0!",
+    "#ref!",
+    "#name?",
+    "#num!",
+    "#null!",
+    "#spill!",
+    "#calc!",
+)
 # These usually do, but can be a category: a region, or the answer "none".
 GAP_WORDS = ("na", "n/a", "n.a.", "n.a", "null", "none", "nil", "-", "--", "\u2013", "\u2014")
 MISSING = GAPS + GAP_WORDS
@@ -28,6 +48,19 @@ def canonical(text: str) -> str:
     for pattern, replacement in REWRITES if _COULD_CHANGE.fullmatch(text) else ():
         text = re.sub(pattern, replacement, text)
     return text
+
+
+def spellings_of(value: str) -> str:
+    """Return a pattern of all that has this canonical form, in lower case."""
+    if not (found := re.fullmatch(rf"(-?)({_WHOLE})(?:\.([0-9]*[1-9]))?", value)):
+        return re.escape(value)
+    sign, whole, fraction = found.groups("")
+    # After a comma come one or two digits.
+    padded = {fraction.ljust(digits, "0") for digits in (1, 2) if len(fraction) <= digits}
+    endings = [rf"\.{fraction or 0}0*", *(f",{each}" for each in sorted(padded))]
+    sign = sign or ("[-+]?" if value == "0" else r"\+?")
+    truth = {"0": "|false", "1": "|true"}.get(value, "")
+    return f"{sign}{whole}(?:{'|'.join(endings)}){'' if fraction else '?'}{truth}"
 
 
 def merged_spellings(counts: dict[str, int]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 # A tensor of the active backend, a Keras variable or a NumPy array.
@@ -122,6 +123,17 @@ def replicas_in_sync() -> int:
 
 def is_on_cpu(tensor: Tensor) -> bool:
     return "cpu" in str(tensor.device).lower()
+
+
+def first_largest(values: Tensor) -> Tensor:
+    """Return each row's `argmax`. On TensorFlow, that of Keras has ops that no converter knows."""
+    if isinstance(values, np.ndarray):
+        return values.argmax(axis=1)
+    if keras.backend.backend() != "tensorflow":
+        return keras.ops.argmax(values, axis=1)
+    import tensorflow as tf
+
+    return tf.argmax(values, axis=1, output_type=tf.int32)
 
 
 def require(condition: Tensor, message: str, value: Tensor) -> Tensor:

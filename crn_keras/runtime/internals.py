@@ -1,6 +1,6 @@
 """Every private name of Keras, keras-tuner and TensorFlow that is in use, each with its reason.
 
-`tests/test_internals.py` pins what they do, and that no other module uses any. The last four are
+`tests/test_internals.py` pins what they do, and that no other module uses any. The last five are
 pinned by the tests of clusters, of searches and of exports.
 """
 
@@ -105,3 +105,10 @@ def parse_saved_model(content: bytes) -> Any:
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
     return SavedModel.FromString(content)
+
+
+def op_definition(name: str) -> Any:
+    """Return an op's inputs, attributes and statefulness, or None if there is no such op."""
+    from tensorflow.python.framework import op_def_registry
+
+    return op_def_registry.get(name)

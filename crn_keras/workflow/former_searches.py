@@ -46,8 +46,8 @@ def former_digests(splits: data.Splits, settings: Settings, search: Search) -> I
 def _with_former_columns(table: pd.DataFrame, settings: Settings) -> Settings:
     """They knew categories, and numbers without a unit. Dates, lists and text were left out."""
     table = named(table)
-    plan = plan_columns(table, **settings.of_the_columns | {"use": list(table)})
-    dropped = [column.name for column in (*plan.dates, *plan.vectors)]
+    plan = plan_columns(table, settings.categorical, settings.ignore, use=list(table))
+    dropped = [date.name for date in plan.dates] + [vector.name for vector in plan.vectors]
     numbers = {c.name: Style(c.spelling) for c in plan.numeric if c.name not in dropped}
     words = [c.name for c in plan.numeric if c.unit or c.spelling == DURATION] + plan.texts
     words += [c.name for c in plan.categorical if c.name not in settings.categorical]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from helpers import blobs, crn
 
 from crn_keras import workflow
-from crn_keras.export.loaded_version import LoadedVersion, version_numbers
+from crn_keras.export.loaded_version import LoadedVersion, versions_in
 from crn_keras.workflow import run_folder
 
 QUICK = workflow.Settings(model="linear-svm", C=1.0)
@@ -41,7 +41,7 @@ def test_retraining_keeps_every_version_and_file_and_adds_a_higher_one(run):
     workflow.train((X, Y), run, settings=QUICK, overwrite=True)
     assert before.items() <= files_in(run / "serving").items()
     assert (run.stat().st_ino, (run / "serving").stat().st_ino) == place
-    assert version_numbers(run / "serving") == [1, 7, 8]
+    assert sorted(versions_in(run / "serving")) == [1, 7, 8]
     served = LoadedVersion(run / "serving/8").run({"features": X})["scores"]
     np.testing.assert_allclose(served, workflow.open_run(run).model(X), atol=1e-5)
     assert not [*run.glob(".*"), *run.parent.glob("*.resume")]

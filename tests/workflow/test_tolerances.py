@@ -82,7 +82,7 @@ def test_python_the_command_and_the_servers_loader_agree(run, capfd):
     capfd.readouterr()
     assert crn("predict", folder / "run", folder / "new.csv", *flags) == 0
     printed = pd.read_csv(io.StringIO(capfd.readouterr().out))
-    assert list(printed) == ["label", "probability", "radius", "headroom", "unfamiliar"]
+    assert list(printed) == ["label", "probability", "radius", "headroom", "row", "unfamiliar"]
     np.testing.assert_allclose(printed.headroom, expected, rtol=1e-4, atol=1e-4)
     if c_loader.AVAILABLE:
         cells = {name: NEW[name].to_numpy() for name in NEW}

@@ -48,7 +48,7 @@ class ArrayEncoder(Encoder):
         self.built = True
 
     def fields(self) -> dict[str, Field]:
-        return {FEATURES: Field(self.shape, "float64" if self.shift.any() else "float32")}
+        return {FEATURES: Field(self.shape, self.centring_dtype if self.shift.any() else "float32")}
 
     def prepare(self, x: Any) -> np.ndarray:
         x = np.asarray(x)

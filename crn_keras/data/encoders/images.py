@@ -107,12 +107,15 @@ class ImageEncoder(Encoder):
         import tensorflow as tf
 
         pixels, readable = self._pixels(tf.convert_to_tensor(inputs))
-        features = pixels if self.network is None else self._network_features(pixels)
+        features = self.features_of_pixels(pixels)
         return tf.where(
             tf.reshape(readable, [-1] + [1] * (len(features.shape) - 1)), features, np.nan
         )
 
-    def _network_features(self, pixels: Tensor) -> Tensor:
+    def features_of_pixels(self, pixels: Tensor) -> Tensor:
+        """Take pixels/255 of the model's own size."""
+        if self.network is None:
+            return pixels
         return ops.cast(self.network(pixels, training=False), "float32")
 
     def _pixels(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,7 +131,7 @@ class ImageEncoder(Encoder):
 
     def _encode(self, x: Any) -> Iterator[np.ndarray]:
         images = self.prepare(x)
-        network = compiled(self._network_features) if self.network else lambda pixels: pixels
+        network = compiled(self.features_of_pixels) if self.network else lambda pixels: pixels
         if self.backbone not in backbones.BACKBONES:
             for batch in self._batches(images):
                 yield ops.convert_to_numpy(network(self._checked_pixels(batch, _contents(batch))))

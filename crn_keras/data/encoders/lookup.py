@@ -21,10 +21,9 @@ class Lookup:
     def __init__(self, known: Sequence[Sequence[str | None]]) -> None:
         spelled, valued = {}, {}
         for column, values in enumerate(known):
-            for code, value in enumerate(values, 1):
-                if value is not None:
-                    spelled[column, value] = code
-                    valued.setdefault((column, "" if value in MISSING else canonical(value)), code)
+            by_spelling, by_value = codes_of_values(values)
+            spelled |= {(column, text): code for text, code in by_spelling.items()}
+            valued |= {(column, text): code for text, code in by_value.items()}
         self._spelled, self._valued = _Table(spelled), _Table(valued)
 
     def __call__(self, cells: Tensor, columns: Tensor) -> Tensor:
@@ -38,6 +37,13 @@ class Lookup:
         values = tf.where(are_missing(spellings), "", values)
         exact = self._spelled(tf.gather(spellings, which), columns)
         return tf.where(exact > 0, exact, self._valued(tf.gather(values, which), columns))
+
+
+def codes_of_values(values: Sequence[str | None]) -> tuple[dict[str, int], dict[str, int]]:
+    """Return a column's codes by spelling, and by canonical value. A gap's value is empty."""
+    spelled = {value: code for code, value in enumerate(values, 1) if value is not None}
+    forms = {value: "" if value in MISSING else canonical(value) for value in spelled}
+    return spelled, {forms[value]: spelled[value] for value in reversed(spelled)}
 
 
 class _Table:

@@ -110,8 +110,8 @@ class TableEncoder(Encoder):
             t.column for t in self.texts
         ]
         return (
-            {column.name: Field((), "float64") for column in self.plain}
-            | {column.name: Field((column.size,), "float64") for column in self.vectors}
+            {column.name: Field((), self.centring_dtype) for column in self.plain}
+            | {column.name: Field((column.size,), self.centring_dtype) for column in self.vectors}
             | dict.fromkeys(strings, Field((), "string"))
         )
 
@@ -162,25 +162,26 @@ class TableEncoder(Encoder):
     def from_fields(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         import tensorflow as tf
 
-        rows, count = tf.shape(next(iter(values.values())))[0], len(self.categorical)
         numbers = [tf.stack([values[c.name] for c in self.plain], axis=1)] if self.plain else []
         numbers += [values[column.name] for column in self.vectors]
         numbers += [iso_seconds(values[column.name])[:, None] for column in self.dates]
         scores = [text.call(values[text.column]) for text in self.texts]
-        inputs = {"numbers": numbers, "scores": scores}
-        inputs = {key: tf.concat(parts, axis=1) for key, parts in inputs.items() if parts}
-        if count:
-            cells = tf.concat([values[column.name] for column in self.categorical], axis=0)
-            codes = self._lookup(cells, tf.range(rows * count) // rows)
-            inputs["codes"] = tf.transpose(tf.reshape(codes, (count, -1)))
-        return inputs
+        cells = [values[column.name] for column in self.categorical]
+        parts = {"numbers": numbers, "scores": scores, "codes": cells and [self.codes_of(cells)]}
+        return {key: tf.concat(each, axis=1) for key, each in parts.items() if each}
+
+    def codes_of(self, cells: list[Tensor]) -> Tensor:
+        """Return a matrix of codes, given a tensor of text for each column of categories."""
+        import tensorflow as tf
+
+        # Stacking checks that the columns are equally long.
+        flat = tf.reshape(tf.stack(cells, axis=1), [-1])
+        codes = self._lookup(flat, tf.range(tf.size(flat)) % len(cells))
+        return tf.reshape(codes, (-1, len(cells)))
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """Arrays stay in NumPy, which is quicker at this than TensorFlow is op by op."""
-        xp: Any = np
-        if any(map(keras.ops.is_tensor, inputs.values())):
-            import tensorflow.experimental.numpy as xp
-
+        xp = _numpy_for(inputs)
         parts, codes = [], [inputs["codes"]] if self.categorical else []
         if self.numeric:
             numbers = xp.asarray(inputs["numbers"], self.centring_dtype)
@@ -273,7 +274,7 @@ class TableEncoder(Encoder):
             zip(self.numeric, parts + ["trend"] * len(self.dates), strict=True)
         ):
             flag = next(flags) if c.flag_missing else None
-            about = {"flag": flag, "part": part, "is_fixed": start >= self.movable}
+            about: dict = {"flag": flag, "part": part, "is_fixed": start >= self.movable}
             placed.append(Column(c.name, start, c.deviation, zeros[start], **about))
         for name, n in ((text.column, n) for text in self.texts for n in range(text.units)):
             placed.append(Column(name, len(placed), part=f"score {n}", is_fixed=True))
@@ -319,6 +320,14 @@ class TableEncoder(Encoder):
     def from_config(cls, config: dict[str, Any]) -> TableEncoder:
         texts = [*map(keras.saving.deserialize_keras_object, config.get("texts", ()))]
         return cls(**{**config, "texts": texts})
+
+
+def _numpy_for(inputs: dict[str, Tensor]) -> Any:
+    if not any(map(keras.ops.is_tensor, inputs.values())):
+        return np
+    import tensorflow as tf
+
+    return tf.experimental.numpy
 
 
 def table_encoder_for(

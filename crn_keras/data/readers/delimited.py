@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -86,7 +86,7 @@ def _divided(text: str, known: Layout | None) -> tuple[str, list[_Row]]:
 
 def _split(text: str, separator: str, has_quotes: bool = True) -> list[_Row]:
     """Return the first rows that are not empty."""
-    quoting = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, quoting=quoting)
     rows, line = [], 0
     # A wrong separator can make one huge field; the rows so far are enough to rank it.

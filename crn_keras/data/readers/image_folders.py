@@ -8,8 +8,19 @@ import numpy as np
 
 from crn_keras.data.examples import Examples, Splits
 
-SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff")
-SUFFIXES += (".webp",)
+SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpe",
+    ".jpeg",
+    ".jpg",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 _UNREAD_SUFFIXES = (".heic", ".heif")
 _SPLIT = re.compile(
     r"(?:\w+[ _-])?(?P<kind>train|test|val|dev)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?"

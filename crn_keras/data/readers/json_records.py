@@ -13,7 +13,7 @@ from crn_keras.data.readers.text_files import TextFile
 
 def read_json_records(file: TextFile) -> Table:
     """A record need not have every key. Nested keys are joined by dots."""
-    numbers, records, names = [], [], set()
+    numbers, records, names = [], [], set[str]()
     for number, record in _records(file):
         if not isinstance(record, dict):
             raise ValueError(f"expected an object of columns in row {number}, found {record!r:.40}")

@@ -21,8 +21,17 @@ from crn_keras.data.values.durations import seconds_in
 
 DAY = 86_400
 # Patterns of a day whose parts are divided by single spaces.
-_CLEAR = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
-_CLEAR += ("%Y %m", "%m %Y", "%b %Y")
+_CLEAR = (
+    "%Y %m %d",
+    "%d %b %Y",
+    "%b %d %Y",
+    "%Y %b %d",
+    "%d %b %y",
+    "%b %d %y",
+    "%Y %m",
+    "%m %Y",
+    "%b %Y",
+)
 _ORDERS = {
     "day first": ("%d %m %Y", "%d %m %y"),
     "month first": ("%m %d %Y", "%m %d %y"),

@@ -114,7 +114,7 @@ class NumberColumn:
         """A program that pads 1.2 to `1.200` does not write `600` beside it."""
         patterns = (".*,.*", r".*\.\d\d0", r"-?[1-9]\d+")
         has_comma, is_padded, is_bare = (matches(self._text, each).any() for each in patterns)
-        return has_comma or (is_padded and is_bare)
+        return bool(has_comma or (is_padded and is_bare))
 
 
 def _usual_unit(text: pa.Array) -> str:
