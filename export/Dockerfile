@@ -4,9 +4,8 @@
 FROM tensorflow/serving:2.20.0
 
 COPY . /models/model
-COPY --from=config models.config batching.config /config/
+COPY --from=config models.config /config/
 
-# The image's entry point passes these on to the server.
-CMD ["--model_config_file=/config/models.config", \
-     "--enable_batching=true", \
-     "--batching_parameters_file=/config/batching.config"]
+# The image's entry point passes this on to the server. Batching stays off: with it, one request
+# of the wrong shape fails those of other clients.
+CMD ["--model_config_file=/config/models.config"]

@@ -3,10 +3,9 @@
 services:
   serving:
     image: tensorflow/serving:2.20.0
+    # Batching stays off: with it, one request of the wrong shape fails those of other clients.
     command:
       - --model_config_file=/config/models.config
-      - --enable_batching=true
-      - --batching_parameters_file=/config/batching.config
     ports:
       # The server has no authentication, so only this machine may reach it.
       - 127.0.0.1:8500:8500
@@ -14,5 +13,4 @@ services:
     volumes:
       - ${MODEL_DIR:?set MODEL_DIR to the absolute path of the folder of versions}:/models/model:ro
       - ./models.config:/config/models.config:ro
-      - ./batching.config:/config/batching.config:ro
     restart: unless-stopped

@@ -1,24 +1,23 @@
-"""Run a SavedModel as TF Serving does: through TensorFlow's C loader, with XLA off.
+"""Run a SavedModel as TF Serving does: through its TensorFlow's C loader, with XLA off.
 
 `run_in_c_loader` starts this file as a process that never imports TensorFlow, so neither a Python
-op nor a fault that the Python loader papers over can go unnoticed.
+op nor a fault that the Python loader papers over can go unnoticed. Its memory and time are capped.
 """
 
 import base64
 import ctypes
-import importlib.util
 import json
 import subprocess
 import sys
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
-from pathlib import Path
 
 import numpy as np
+from server_runtime import LIBRARIES
 
 FLOAT, DOUBLE, STRING, INT64 = 1, 2, 7, 9
 NUMBERS = {FLOAT: np.float32, DOUBLE: np.float64, INT64: np.int64}
 STRING_BYTES = 24
-LIBRARIES = Path(importlib.util.find_spec("tensorflow").origin).parent
+MOST_BYTES, MOST_SECONDS = 6 * 2**30, 60
 AVAILABLE = (LIBRARIES / "libtensorflow_cc.so.2").exists()
 
 
@@ -52,7 +51,7 @@ def run_in_c_loader(folder, inputs):
         [sys.executable, __file__], input=json.dumps(job), capture_output=True, text=True
     )
     if done.returncode:
-        raise LoaderError(done.stderr)
+        raise LoaderError(f"Exit status {done.returncode}. {done.stderr}")
     return json.loads(done.stdout)
 
 
@@ -123,6 +122,10 @@ class Api:
 
 
 def main(folder, feeds, fetches):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     api = Api()
     graph, options = api.pointer("TF_NewGraph"), api.pointer("TF_NewSessionOptions")
     tags = (c_char_p * 1)(b"serve")

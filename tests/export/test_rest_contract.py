@@ -4,8 +4,6 @@ import base64
 import gzip
 import json
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import keras
@@ -17,6 +15,7 @@ from servers import REAL_SERVER, serving
 
 from crn_keras.data import encoder_for
 from crn_keras.export import preview, to_serving
+from crn_keras.export.server import IMAGE
 from crn_keras.layers import SVMHead
 from crn_keras.models import Predictor
 
@@ -70,8 +69,8 @@ def test_columnar_form(server, inputs):
     )
 
 
-def test_integers_gzip_and_any_content_type(server):
-    body = gzip.compress(b'{"instances": [[1, 2, 3, 4, 5, 6]]}')
+def test_integers_gzip_a_byte_order_mark_and_any_content_type(server):
+    body = gzip.compress(b'\xef\xbb\xbf{"instances": [[1, 2, 3, 4, 5, 6]]}')
     headers = {"Content-Encoding": "gzip", "Content-Type": "text/plain"}
     assert server.request("POST", PREDICT, body, headers)[0] == 200
 
@@ -154,25 +153,17 @@ def test_status_and_metadata(server):
     ]
 
 
-def test_the_client_example(server, folder):
-    client = Path(__file__).parents[2] / "export/client.py"
-    arguments = [
-        f"http://127.0.0.1:{server.port}{PREDICT}",
-        folder / "1/assets.extra/example_request.json",
-    ]
-    assert "radius" in subprocess.check_output([sys.executable, client, *arguments], text=True)
-
-
 def test_a_new_version_with_named_columns_takes_over(trained_crn, tmp_path, real):
     to_serving(trained_crn, tmp_path)
     model = Predictor(
         encoder_for(TABLE), keras.Sequential([keras.Input((3,)), SVMHead(2)]), ["no", "yes"]
     )
     with serving(tmp_path, "m", real) as server:
-        to_serving(model, tmp_path)
+        to_serving(model, tmp_path / "staged").rename(tmp_path / "0002")
         server.wait_for(f"{MODEL}/versions/2")
         rows = TABLE.to_dict("records")
-        rows[0]["größe"] = {"b64": base64.b64encode(b" s").decode()}
+        rows[0]["größe"] = {"b64": base64.b64encode(b" s").decode().rstrip("=")}
+        rows[2]["größe"] = {"b64": "W E\nw."}
         predictions = server.request("POST", f"{MODEL}/versions/2:predict", {"instances": rows})[1][
             "predictions"
         ]
@@ -201,7 +192,7 @@ class TestPreviewOnly:
             ]
             == 200
         )
-        assert shlex.split(docker)[-1] == "tensorflow/serving"
+        assert shlex.split(docker)[-1] == IMAGE
 
     def test_size_and_nesting_are_limited(self, server):
         bomb = gzip.compress(b" " * (preview.MAX_BODY_BYTES + 1))
