@@ -16,7 +16,7 @@ from crn_keras.certification.rules.tables import Curve, Geometry
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.knots import FARTHEST
-from crn_keras.runtime.backend import Tensor
+from crn_keras.runtime.backend import Tensor, rows_at
 
 MOST_HEADROOM = 1e6
 _CELLS_A_CURVE, _MOST_CELLS_A_SEGMENT = 192, 16
@@ -143,7 +143,7 @@ class Cells:
         lasts = self.edges[:, self.side - 1 : -1 : self.side]
         firsts = self.side * np.arange(self.numbers, dtype=np.int32)
         block = xp.sum(values >= lasts, axis=2) + firsts
-        return self.side * block + xp.sum(values >= xp.take(blocks[:, :-1], block, axis=0), axis=2)
+        return self.side * block + xp.sum(values >= rows_at(blocks[:, :-1], block), axis=2)
 
 
 def _levels(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:

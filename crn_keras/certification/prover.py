@@ -18,7 +18,7 @@ from crn_keras.certification.rules.tables import Geometry
 from crn_keras.graph import Graph, Shape, Step, UnknownBoundError
 from crn_keras.numerics.boxes import Box
 from crn_keras.numerics.precision import FLOAT32
-from crn_keras.runtime.backend import Tensor
+from crn_keras.runtime.backend import Tensor, rows_at
 
 # Squares stay in float32's range between these.
 _LEAST_SQUARE, _LARGEST_MARGIN = 1e-30, 1e15
@@ -113,7 +113,7 @@ class _CurveProver(Prover):
         places = [cells.places(xp, each) for each in self._readings(xp, rows) if cells.numbers]
 
         def summed(table: np.ndarray) -> Tensor:
-            entries = [xp.take(table, each, axis=0) for each in places]
+            entries = [rows_at(table, each) for each in places]
             found = xp.sum(functools.reduce(xp.maximum, entries), axis=1) if places else 0.0
             return found + np.full(table.shape[1], _LEAST_SQUARE, np.float32)
 

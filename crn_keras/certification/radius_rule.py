@@ -19,7 +19,7 @@ from crn_keras.graph import Graph, Shape, Step
 from crn_keras.numerics.blocks import row_blocks
 from crn_keras.numerics.norms import column_distance_bounds
 from crn_keras.numerics.precision import FLOAT32
-from crn_keras.runtime.backend import Tensor, first_largest
+from crn_keras.runtime.backend import Tensor, first_largest, rows_at
 
 # Scores closer than this many roundoffs can come out of a softmax or a sigmoid as a tie, or
 # be read back from it as apart.
@@ -139,7 +139,7 @@ class RadiusRule:
             for slope, floor in (self.allowance, self.setback)
         )
         leads = xp.max(scores, axis=1, keepdims=True) - scores - allowance[:, None]
-        ratios = leads * xp.take(reciprocals, first_largest(scores), axis=0)
+        ratios = leads * rows_at(reciprocals, first_largest(scores))
         return xp.minimum(xp.min(ratios, axis=1) - setback, self.reach - distance)
 
 

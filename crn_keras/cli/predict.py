@@ -15,6 +15,7 @@ from crn_keras.cli import csv_cells
 from crn_keras.cli.console import start_tensorflow
 from crn_keras.data.values.cells import as_text
 from crn_keras.plumbing import arguments
+from crn_keras.plumbing.threads import read_ahead
 from crn_keras.workflow import run_folder
 from crn_keras.workflow.wording import about_moved
 
@@ -43,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     names, is_first = csv_cells.texts([*model.class_names, ""]), True
     for piece in itertools.chain([first], pieces):
         origins, kept, done = _origins(piece), _kept(piece, options.keep), 0
-        for features, batch in predict(model.feature_batches(piece)):
+        for features, batch in read_ahead(predict(model.feature_batches(piece))):
             rows = slice(done, done := done + len(features))
             columns = _answers(batch, names, {name: cells[rows] for name, cells in origins.items()})
             if options.probabilities:

@@ -74,7 +74,8 @@ def _are_codes(cells: pa.Array, is_text: bool) -> bool:
 
 
 def _kind_of_text(column: pd.Series) -> tuple[Kind, str]:
-    places, texts = distinct_texts(column)
+    places, distinct = distinct_texts(column)
+    texts = pd.Series(distinct, dtype="str")
     counts, cells = np.bincount(places), cells_of(texts)
     numbers = NumberColumn("", cells)
     present, is_few = ~numbers.missing, len(texts) <= _FEW_VALUES

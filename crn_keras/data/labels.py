@@ -38,11 +38,12 @@ def labels_of_column(
 ) -> np.ndarray:
     """Return the labels as typed, one spelling a class, with the empty string for a missing one."""
     places, texts = distinct_texts(column)
+    doubtful = {text for text in texts if text.lower() in MISSING}
+    classes = [*set(texts) - doubtful]
     # The levels of a nominal column are declared, so each is a class.
-    candidates = [] if column.dtype == "category" else texts[texts.str.lower().isin(MISSING)]
-    classes = texts[~texts.str.lower().isin(MISSING)].unique()
-    missing = [text for text in candidates if _is_gap(text, classes, other_columns)]
-    return _in_one_spelling(places, texts.where(~texts.isin(missing), ""))
+    is_declared = column.dtype == "category"
+    gaps = {text for text in doubtful if not is_declared and _is_gap(text, classes, other_columns)}
+    return _in_one_spelling(places, ["" if text in gaps else text for text in texts])
 
 
 def _is_gap(
@@ -57,7 +58,7 @@ def _is_gap(
     return text.lower() not in _OFTEN_CLASSES and any((t == text).any(axis=None) for t in texts)
 
 
-def _in_one_spelling(places: np.ndarray, texts: pd.Series) -> np.ndarray:
+def _in_one_spelling(places: np.ndarray, texts: list[str]) -> np.ndarray:
     """The result has one string object a class, and not one a row."""
     counts = pd.Series(np.bincount(places), texts).groupby(level=0).sum()
     spellings = merged_spellings(counts.to_dict())

@@ -98,14 +98,15 @@ class Signature:
             scores, labels = forward.decide(self.served, self.is_squashed, features)
         valid = functools.reduce(tf.logical_and, map(_finite_rows, [*features, scores]))
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
-        scores = tf.where(valid[:, None], scores, 0.0)
+        is_kept = tf.expand_dims(valid, 1)
+        scores = tf.where(is_kept, scores, 0.0)
         class_id = tf.cast(tf.where(valid, labels, -1), tf.int64)
         probabilities = tf.nn.softmax((scores - self.offsets) * self.sharpness)
         outputs = {
             "label": tf.gather(["", *self.class_names], class_id + 1),
             "class_id": class_id,
             "scores": scores,
-            "probabilities": tf.where(valid[:, None], probabilities, 0.0),
+            "probabilities": tf.where(is_kept, probabilities, 0.0),
         }
         if self.is_run:
             unfamiliar = self.encoder.unfamiliar(features[0], keras.ops) | ~valid

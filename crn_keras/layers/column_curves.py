@@ -12,7 +12,7 @@ from crn_keras.numerics.blocks import RowStore, blocks_of
 from crn_keras.numerics.knots import quantile_knots, step_knots
 from crn_keras.numerics.orthogonality import flipped
 from crn_keras.plumbing import arguments
-from crn_keras.runtime.backend import Tensor, serializable
+from crn_keras.runtime.backend import Tensor, rows_at, serializable
 
 _ROWS_FOR_KNOTS = 20_000
 # Small first values let the columns that matter outgrow the others early.
@@ -221,7 +221,7 @@ class ColumnCurves(keras.layers.Layer):
     def outputs(self, reading: Reading, tables: Tables) -> Tensor:
         parts = [ops.matmul(tables.rises, reading.ramps)] if self.numbers else []
         if self.categories:
-            parts.append(flipped(ops.take(tables.vectors, reading.places, axis=0)))
+            parts.append(flipped(rows_at(tables.vectors, reading.places)))
         columns = self.numbers + len(self.categories)
         joined = ops.reshape(ops.concatenate(parts), (columns, self.members, -1))
         joined = ops.reshape(

@@ -125,12 +125,23 @@ def is_on_cpu(tensor: Tensor) -> bool:
     return "cpu" in str(tensor.device).lower()
 
 
+def rows_at(table: Tensor, places: Tensor) -> Tensor:
+    """Return `table[places]`, none of which is negative. Keras's `take` spends ops on those."""
+    if isinstance(places, np.ndarray):
+        return np.take(table, places, axis=0)
+    if keras.backend.backend() != "tensorflow":
+        return ops.take(table, places, axis=0)
+    import tensorflow as tf
+
+    return tf.gather(table, places)
+
+
 def first_largest(values: Tensor) -> Tensor:
     """Return each row's `argmax`. On TensorFlow, that of Keras has ops that no converter knows."""
     if isinstance(values, np.ndarray):
         return values.argmax(axis=1)
     if keras.backend.backend() != "tensorflow":
-        return keras.ops.argmax(values, axis=1)
+        return ops.argmax(values, axis=1)
     import tensorflow as tf
 
     return tf.argmax(values, axis=1, output_type=tf.int32)

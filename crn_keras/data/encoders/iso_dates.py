@@ -20,9 +20,11 @@ def iso_seconds(cells: Tensor) -> Tensor:
     """Return what `read_dates` would, with infinity for a cell that is no date: no op may fail."""
     import tensorflow as tf
 
+    column = tf.expand_dims(cells, 1)
+
     def bits_of(before: str, digits: int) -> list[tuple[Tensor, int]]:
         return [
-            (matches(cells, f"{before}[0-9]{{{place}}}{own}.*"), bit * 10 ** (digits - 1 - place))
+            (matches(column, f"{before}[0-9]{{{place}}}{own}.*"), bit * 10 ** (digits - 1 - place))
             for place in range(digits)
             for bit, own in _DIGITS_WITH_BIT.items()
         ]

@@ -9,6 +9,7 @@ from crn_keras.runtime.backend import Tensor
 
 # A key is a text's hash, with its column's position in the higher bits.
 _HASHES = 2**47
+_MOST_REMEMBERED = 100_000
 
 
 class Lookup:
@@ -25,6 +26,16 @@ class Lookup:
             spelled |= {(column, text): code for text, code in by_spelling.items()}
             valued |= {(column, text): code for text, code in by_value.items()}
         self._spelled, self._valued = _Table(spelled), _Table(valued)
+        self._met: dict[tuple[int, str], int] = {}
+
+    def codes(self, cells: Sequence[tuple[int, str]]) -> np.ndarray:
+        """Take distinct texts, each after its column's position. Most recur in the next chunk."""
+        met = self._met = self._met if len(self._met) < _MOST_REMEMBERED else {}
+        if new := [cell for cell in cells if cell not in met]:
+            texts = np.array([text.encode(errors="replace") for _, text in new], object)
+            found = self(texts, np.array([column for column, _ in new])).numpy()
+            met.update(zip(new, found.tolist(), strict=True))
+        return np.array([met[cell] for cell in cells], np.int32)
 
     def __call__(self, cells: Tensor, columns: Tensor) -> Tensor:
         """Return the code of each text, given the position of its column."""

@@ -26,7 +26,10 @@ def matches(cells: Tensor, pattern: str) -> Tensor:
 
 
 def numbers_by_bits(numbers: Sequence[Sequence[tuple[Tensor, int]]]) -> Tensor:
-    """Return a column of int32 for each list of matches: the sum of the values that hold."""
+    """Return a column of int32 for each list of matches: the sum of the values that hold.
+
+    Each match is a column already, which saves a step for each.
+    """
     import tensorflow as tf
 
     bits = [bit for each in numbers for bit, _ in each]
@@ -34,11 +37,14 @@ def numbers_by_bits(numbers: Sequence[Sequence[tuple[Tensor, int]]]) -> Tensor:
     owners = [place for place, each in enumerate(numbers) for _ in each]
     values[range(len(bits)), owners] = [value for each in numbers for _, value in each]
     # Sums this small are exact in float32, whose products every runtime has.
-    return tf.cast(tf.cast(tf.stack(bits, axis=1), tf.float32) @ values, tf.int32)
+    return tf.cast(tf.cast(tf.concat(bits, axis=1), tf.float32) @ values, tf.int32)
 
 
 def matched_codes(cells: Sequence[Tensor], known: Sequence[Sequence[str]]) -> Tensor:
     """Return the codes that `Lookup` would. One pattern finds all whose code has a certain bit."""
+    import tensorflow as tf
+
+    cells = [tf.expand_dims(column, 1) for column in cells]
     return numbers_by_bits(
         [
             [(matches(column, pattern), bit) for pattern, bit in _patterns_of_bits(values)]

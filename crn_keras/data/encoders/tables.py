@@ -155,8 +155,7 @@ class TableEncoder(Encoder):
             return np.zeros((rows, 0), np.int32)
         places, texts = zip(*(distinct_texts(cells[c.name]) for c in self.categorical), strict=True)
         counts = [len(each) for each in texts]
-        encoded = pd.concat(texts).str.encode("utf-8", "replace").to_numpy(object)
-        codes = self._lookup(encoded, np.repeat(np.arange(len(counts)), counts)).numpy()
+        codes = self._lookup.codes([(n, text) for n, each in enumerate(texts) for text in each])
         return codes[np.column_stack(places) + np.cumsum([0, *counts[:-1]])]
 
     def from_fields(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -300,7 +299,10 @@ class TableEncoder(Encoder):
         # Dates move on, and that is no drift.
         numbers[:, self.movable :] *= 0
         for position, column in enumerate(self.categorical):
-            unseen[as_text(cells[column.name]).str.lower().isin(MISSING), position] = np.nan
+            places, texts = distinct_texts(cells[column.name])
+            unseen[
+                np.array([text.lower() in MISSING for text in texts], bool)[places], position
+            ] = np.nan
         calendar = len(self._levels) - len(self.categorical)
         scores, parts = np.zeros((len(x), self.scores)), np.zeros((len(x), calendar))
         return np.hstack([numbers, scores, unseen, parts])

@@ -28,11 +28,15 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
 
 
-def distinct_texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+def distinct_texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Return each cell's place among the column's values, and those as `as_text` gives them."""
-    column = column.astype("str") if column.dtype == object else column
-    places, values = column.factorize(use_na_sentinel=False)
-    return places, as_text(pd.Series(values))
+    if not isinstance(column.dtype, pd.StringDtype) and column.dtype != object:
+        places, values = column.factorize(use_na_sentinel=False)
+        return places, as_text(pd.Series(values)).tolist()
+    cells = cells_of(column).dictionary_encode(null_encoding="encode")
+    return np.asarray(cells.indices), [
+        (text or "").strip() for text in cells.dictionary.to_pylist()
+    ]
 
 
 def tidied(cells: pa.Array) -> pa.Array:
