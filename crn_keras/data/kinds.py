@@ -59,7 +59,7 @@ def _are_days_in_digits(numbers: np.ndarray) -> bool:
 
 
 def _are_codes(cells: pa.Array, is_text: bool) -> bool:
-    """Digits are codes if they are typed as text, or if they recur and some have leading zeros."""
+    """They are typed as text or have leading zeros, and recur. Text of one length need not."""
     if pa.types.is_primitive(cells.type):
         return False
     if not matches(tidied(cells[:_FIRST_VALUES]).drop_null(), r"\d+").all():
@@ -68,9 +68,10 @@ def _are_codes(cells: pa.Array, is_text: bool) -> bool:
     if not len(values) or not matches(values, r"\d+").all():
         return False
     # A blank among digits is what makes pandas leave numbers as text.
-    if is_text and tidied(cells).null_count == cells.null_count:
-        return True
-    return bool(matches(values, r"0\d+").any()) and len(values) <= len(cells) / 2
+    is_text = is_text and tidied(cells).null_count == cells.null_count
+    if len(values) > len(cells) / 2:
+        return is_text and len(pc.utf8_length(values).unique()) == 1
+    return is_text or bool(matches(values, r"0\d+").any())
 
 
 def _kind_of_text(column: pd.Series) -> tuple[Kind, str]:
@@ -78,27 +79,38 @@ def _kind_of_text(column: pd.Series) -> tuple[Kind, str]:
     texts = pd.Series(distinct, dtype="str")
     counts, cells = np.bincount(places), cells_of(texts)
     numbers = NumberColumn("", cells)
-    present, is_few = ~numbers.missing, len(texts) <= _FEW_VALUES
+    present = ~numbers.missing
     numeric, odd = counts[numbers.looks_numeric].sum(), present & ~numbers.looks_numeric
     if not odd.any():
         return Kind.NUMBER, ""
-
-    first = tidied(cells).drop_null()[:_FIRST_VALUES]
-    needed = 1.0 if is_few else 0.9
-    if pc.match_substring_regex(first, r"\d").true_count >= needed * len(first):
-        if are_dates(first).mean() >= needed:
-            return Kind.DATE, ""
-        is_bare = matches(first, r"-?[\d.]+")
-        if (~np.isnan(seconds_in(first))).mean() >= needed and is_bare.mean() < 0.5:
-            return Kind.DURATION, ""
+    if found := _kind_of_times(tidied(cells).drop_null()):
+        return found
 
     rows = counts[present].sum()
     if numeric < rows / 2 or texts[odd].str.lower().isin(["true", "false"]).all():
         return Kind.WORDS, ""
-    # Levels such as 2, 3, 4 and "5 or more": few values, and the odd ones recur.
-    are_levels = len(texts) <= _FEW_LEVELS and counts[odd].min() >= max(3, 0.01 * rows)
+    # Levels such as 2, 3, 4 and "5 or more": few values, and the odd ones recur or are words.
+    are_words = rows > 5 * len(texts) and texts[odd].str.fullmatch(r"\D{4,}").all()
+    are_levels = len(texts) <= _FEW_LEVELS and (
+        counts[odd].min() >= max(3, 0.01 * rows) or are_words
+    )
     has_typos = numeric >= 0.9 * rows or counts[odd].sum() <= 2
-    if has_typos and not (are_levels or (numbers.unit and is_few)):
+    if has_typos and not (are_levels or (numbers.unit and len(texts) <= _FEW_VALUES)):
         return Kind.NUMBER, ""
     commonest = texts[odd].iloc[counts[odd].argmax()]
     return Kind.WORDS, f" (not numbers, because of cells such as {commonest!r})"
+
+
+def _kind_of_times(values: pa.Array) -> tuple[Kind, str] | None:
+    """Take distinct, tidied text. Return None unless nearly all are dates, or durations."""
+    first = values[:_FIRST_VALUES]
+    if matches(first, r"\D*|-?[\d.]{1,7}").mean() >= 0.5:
+        return None
+    tests = {Kind.DATE: are_dates, Kind.DURATION: lambda text: ~np.isnan(seconds_in(text))}
+    for kind, fit in tests.items():
+        if fit(first).mean() >= 0.9:
+            if (fits := fit(values)).all():
+                return kind, ""
+            odd = values[int(fits.argmin())].as_py()
+            return Kind.WORDS, f" (not {kind.name.lower()}s, because of cells such as {odd!r})"
+    return None

@@ -96,7 +96,7 @@ def _as_op(kind: str, graph: Any, node: Any, name: str, arguments: list) -> Any:
 
 # The converter would select by multiplying with a mask, which lets NaN through.
 _OPS = {"StaticRegexFullMatch": "RegexFullMatch", "SelectV2": "Where"}
-_HANDLERS = {theirs: (functools.partial(_as_op, ours), []) for theirs, ours in _OPS.items()}
+_HANDLERS: dict = {theirs: (functools.partial(_as_op, ours), []) for theirs, ours in _OPS.items()}
 
 
 @contextlib.contextmanager

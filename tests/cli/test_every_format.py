@@ -190,3 +190,6 @@ def test_text_that_says_nothing_is_not_trusted():
     assert (
         np.mean((by_heart[:, 0] > 0) == labels) > 0.95 > 0.6 > np.mean((honest[:, 0] > 0) == labels)
     )
+    table["number"] = random.random(300)
+    assert list(data.encoder_for(table, labels=labels).fields()) == ["number"]
+    assert "note" in data.encoder_for(table, labels=labels, use=["note"]).fields()

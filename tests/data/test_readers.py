@@ -76,6 +76,12 @@ def test_the_sheet_is_the_one_named_or_the_first_with_the_label(tmp_path):
         data.load("iris", sheet="May")
 
 
+def test_a_sheets_numbers_beside_numbers_in_text(tmp_path):
+    rows = [["a", "b", "label"], [807, "1,5", "x"], ["1.466", "2,5", "y"]]
+    x = data.load(workbook(tmp_path / "a.xlsx", One=rows)).train.x
+    assert data.encoder_for(x).prepare(x)["numbers"].tolist() == [[807, 1.5], [1466, 2.5]]
+
+
 def test_json_records_may_nest_and_lack_keys(tmp_path):
     lines = ['{"a": 1, "b": {"c": "x"}}', '{"b": {"c": null}, "d": [1, 2]}']
     for name, text in (("a.jsonl", "\n".join(lines)), ("a.json", f"[{','.join(lines)}]")):

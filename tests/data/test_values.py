@@ -72,7 +72,14 @@ def test_what_could_be_misread_is_refused(trained_on, cells, message):
 
 @pytest.mark.parametrize(
     "cells",
-    [["5k", "800", "12k", "7k"], ["12A", "3B", "7C"], ["007", "07", "7"], ["1.0.3", "1.2.10"]],
+    [
+        ["5k", "800", "12k", "7k"],
+        ["12A", "3B", "7C"],
+        ["007", "07", "7"],
+        ["1.0.3", "1.2.10"],
+        ["p1", "p2"],
+        [*"123456789" * 5, "rotary"],
+    ],
     ids=str,
 )
 def test_codes_are_no_numbers(cells):
@@ -143,6 +150,11 @@ def test_ambiguous_dates_follow_another_column_or_are_left_out():
     assert "day and month could be either way round" in data.encoder_for(table).notes["a"]
     notes = data.encoder_for(table.assign(b=["12/31/2024", "01/01/2024"])).notes
     assert notes["a"].startswith("dates, month first")
+
+
+def test_a_typo_among_dates_is_named():
+    table = pd.DataFrame({"a": [*TIMES.astype(str), "2024-02-30"], "b": np.arange(61) % 2})
+    assert "not dates, because of cells such as '2024-02-30'" in data.encoder_for(table).notes["a"]
 
 
 def test_a_later_file_may_have_another_order_unless_it_comes_in_pieces(tmp_path, monkeypatch):

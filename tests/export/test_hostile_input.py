@@ -90,7 +90,7 @@ def test_dates_text_and_categories(tmp_path):
     rows = np.arange(40)
     table = pd.DataFrame({"day": pd.to_datetime(rows * 10**6, unit="s"), "kind": rows % 2 == 0})
     table["note"] = [f"this is note {row} of many" for row in rows]
-    encoder = data.encoder_for(table, labels=rows % 2)
+    encoder = data.encoder_for(table, labels=rows % 2, use=["note"])
     version = served_model(encoder, (encoder.width,), tmp_path)
     Preview(tmp_path, "m")
     for seed in range(ROUNDS):

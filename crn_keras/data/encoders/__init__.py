@@ -68,7 +68,7 @@ def encoder_for(
         arguments.unused(name, columns or None, not is_table, "data that have no named columns")
     if is_table:
         encoder = table_encoder_for(x, one_hot=True, **roles)
-        encoder = encoder if labels is None else encoder.with_texts(x, labels, bonds)
+        encoder = encoder if labels is None else encoder.with_texts(x, labels, bonds, use)
         if not encoder.width:
             raise ValueError(f"No column can be used as a feature: {encoder.notes}")
         return encoder
@@ -91,7 +91,8 @@ def coding_encoder_for(examples: Examples, labels: np.ndarray, **roles: Any) -> 
         table = table_encoder_for(x, one_hot=False, **roles)
         scores = len(table.unlearned_texts) * int(labels.max() + 1)
         suits_curves = not are_mostly_scores(scores, scores + len(table.columns()))
-        return table.with_texts(x, labels, examples.bonds) if suits_curves else None
+        taught = labels, examples.bonds, roles.get("use", ())
+        return table.with_texts(x, *taught) if suits_curves else None
     if as_rows(x).ndim != 2 or any(roles.values()):
         return None
     if not (encoder := array_encoder_for(x := as_rows(x))).column_scales():

@@ -20,7 +20,7 @@ class Lookup:
     """
 
     def __init__(self, known: Sequence[Sequence[str | None]]) -> None:
-        spelled, valued = {}, {}
+        spelled, valued = dict[tuple[int, str], int](), dict[tuple[int, str], int]()
         for column, values in enumerate(known):
             by_spelling, by_value = codes_of_values(values)
             spelled |= {(column, text): code for text, code in by_spelling.items()}

@@ -30,6 +30,8 @@ from crn_keras.plumbing.arguments import find_name
 from crn_keras.plumbing.spellings import MISSING
 from crn_keras.runtime.backend import Tensor, serializable
 
+_IDLE_TEXT = "left out: free text that says nothing of the label (--use keeps it)"
+
 
 @serializable
 class TableEncoder(Encoder):
@@ -236,15 +238,20 @@ class TableEncoder(Encoder):
     def unlearned_texts(self) -> list[str]:
         return [name for name, note in self.notes.items() if note == UNLEARNED_TEXT]
 
-    def with_texts(self, x: Any, labels: np.ndarray, bonds: Bonds) -> TableEncoder:
-        """Return the encoder with its free text scored, given training rows' class indices."""
+    def with_texts(self, x: Any, labels: np.ndarray, bonds: Bonds, use: Any = ()) -> TableEncoder:
+        """Return the encoder with its free text scored, given training rows' class indices.
+
+        Text that says nothing of them, as people's names do not, is left out unless it is in `use`.
+        """
         if not (names := self.unlearned_texts):
             return self
         table, rows = sample_of(x)
-        texts = [
-            learn_text(n, as_text(named(table)[n]), labels[rows], bonds.of(rows)) for n in names
-        ]
-        notes = self.notes | dict.fromkeys(names, "free text, scored by its words and their parts")
+        texts, notes = [], self.notes | dict.fromkeys(names, _IDLE_TEXT)
+        for name in names:
+            text = learn_text(name, as_text(named(table)[name]), labels[rows], bonds.of(rows))
+            if text.is_telling or find_name(name, use) or not self.width:
+                texts.append(text)
+                notes[name] = "free text, scored by its words and their parts"
         kinds = self.vectors, self.dates, texts
         return TableEncoder(self.numeric, self.categorical, notes, self.one_hot, *kinds)
 

@@ -17,7 +17,7 @@ MOST_CHARACTERS = 5000
 _CHARACTERS_AT_ONCE, _CHARACTERS_LEARNED_FROM = 2**17, 25_000_000
 _MOST_TERMS, _MOST_WEIGHTS = 2**18, 2**23
 _FOLDS, _C = 5, 0.5
-_FEW_SCORES = 10
+_FEW_SCORES, _STANDARD_ERRORS = 10, 2.0
 # What a one-vs-rest machine gives the rows of other classes.
 _SURELY_NOT = -1.0
 
@@ -36,6 +36,7 @@ class TextScores(keras.layers.Layer):
 
     Attributes:
         held_out: For each text that it has just learned from, the scores of a model that had not.
+        is_telling: Whether those favour the true classes by more than chance would.
     """
 
     def __init__(self, column: str, terms: int, units: int, **kwargs: Any) -> None:
@@ -47,7 +48,7 @@ class TextScores(keras.layers.Layer):
         self.kernel = self.add_weight((terms, units), name="kernel", **fixed)
         self.bias = self.add_weight((units,), name="bias", **fixed)
         self.__dict__["held_out"] = pd.DataFrame(np.zeros((0, units)))
-        self.built = True
+        self.is_telling = self.built = True
 
     def call(self, texts: Tensor) -> Tensor:
         import tensorflow as tf
@@ -89,7 +90,15 @@ def learn_text(column: str, texts: pd.Series, labels: np.ndarray, bonds: Bonds) 
     layer = TextScores(column, len(hashes), len(weights[1]))
     layer.set_weights([hashes, rarity, *weights])
     layer.__dict__["held_out"] = pd.DataFrame(held_out[firsts], texts.iloc[firsts])
+    layer.is_telling = _evidence(held_out, labels, classes) > _STANDARD_ERRORS
     return layer
+
+
+def _evidence(scores: np.ndarray, labels: np.ndarray, classes: int) -> float:
+    """Return the covariance of scores and classes, in its standard errors under chance."""
+    hot = labels[:, None] == np.arange(classes - scores.shape[1], classes)
+    products = ((scores - scores.mean(axis=0)) * (hot - hot.mean(axis=0))).sum(axis=1)
+    return float(products.sum() / (np.linalg.norm(products) or 1.0))
 
 
 def are_mostly_scores(scores: int, columns: int) -> bool:

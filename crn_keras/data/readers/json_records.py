@@ -1,6 +1,7 @@
 """JSON Lines, and JSON that is one list of records."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,7 +28,7 @@ def read_json_records(file: TextFile) -> Table:
 
 def _records(file: TextFile) -> Iterator[tuple[int, Any]]:
     with file.open() as text:
-        if file.suffix == ".json" and file.head().lstrip().startswith("["):
+        if re.match(r"\s*\[\s*[]{]", file.head()):
             yield from enumerate(json.load(text), 1)
             return
         for number, line in enumerate(text, 1):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import python_calamine as calamine
 
@@ -93,6 +94,9 @@ def _table_in(rows: list[list], label: str | None, known: Layout | None) -> Tabl
     body = places[header.start + header.is_given :]
     table = pd.DataFrame([rows[place] for place in body], [place - above for place in body])
     table.columns = header.names
+    # Beside text, a sheet's 807.0 would pass for a number with a decimal point.
+    for name in table.columns[table.dtypes == np.object_]:
+        table[name] = table[name].map(_as_text, na_action="ignore").astype(object)
     # A title may stand further out than the table does.
     is_used = table.notna().any().to_numpy() | [filled([cell]) > 0 for cell in head[header.start]]
     return Table.held(table.loc[:, is_used], has_header=header.is_given)

@@ -19,7 +19,7 @@ _UNITS = {
 }
 _CLOCK = {"hour": 3600, "minute": 60, "second": 1}
 _PATTERN = (
-    "^(?P<minus>-)?(?:pt?)?"
+    "^(?P<minus>-)?(?:pt|(?P<period>p))?"
     + "".join(f"(?:(?P<{n}>{_AMOUNT}) ?{unit}[,t]? ?)?" for n, (unit, _) in _UNITS.items())
     + r"(?:\+?(?P<hour>\d+):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
     + rf" ?(?:(?P<half>[ap])\.?m\.?)?|(?P<bare>{_AMOUNT}))?$"
@@ -45,6 +45,8 @@ def seconds_in(text: pa.Array) -> np.ndarray:
     sign = np.where(given("minus"), -1, 1)
     total = sign * (spoken + amount("bare")) + np.where(given("days"), 1, sign) * clock
     has_units = np.any([given(name) for name in _UNITS], axis=0)
+    # `P1M` is a month, and `P1` a name.
+    total[given("period") & ~(given("weeks") | given("days"))] = np.nan
     return np.where((has_units | given("hour")) ^ given("bare"), total, np.nan)
 
 
