@@ -14,7 +14,7 @@ import tensorflow as tf
 from crn_keras.data.encoders import Encoder, ImageEncoder, TableEncoder
 from crn_keras.data.encoders.base import FEATURES, Field
 from crn_keras.export.extras import description_of
-from crn_keras.export.signature import Signature
+from crn_keras.export.signature import Signature, finite_rows
 from crn_keras.export.verification import ExportError, compare
 from crn_keras.models import Predictor
 from crn_keras.plumbing.files import new_file, write_atomically
@@ -40,7 +40,11 @@ class DecodedImages(Encoder):
         return {FEATURES: pixels.astype(np.float32)}
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.images.features_of_pixels(inputs / 255)
+        features = self.images.features_of_pixels(inputs / 255)
+        if self.images.network is None:
+            return features
+        # A network's rectifiers may turn NaN into 0.
+        return tf.where(tf.expand_dims(finite_rows(inputs), 1), features, np.nan)
 
     def unfamiliar(self, features: Tensor, xp: Any = np) -> Tensor:
         return self.images.unfamiliar(features, xp)

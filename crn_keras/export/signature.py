@@ -96,7 +96,7 @@ class Signature:
         # A server's GPU would multiply in TF32, which the radius does not allow for.
         with tf.device("/device:CPU:0") if self.prover else contextlib.nullcontext():
             scores, labels = forward.decide(self.served, self.is_squashed, features)
-        valid = functools.reduce(tf.logical_and, map(_finite_rows, [*features, scores]))
+        valid = functools.reduce(tf.logical_and, map(finite_rows, [*features, scores]))
         # Zeros, because many JSON parsers refuse NaN and would lose the whole reply.
         is_kept = tf.expand_dims(valid, 1)
         scores = tf.where(is_kept, scores, 0.0)
@@ -117,7 +117,7 @@ class Signature:
         return outputs
 
 
-def _finite_rows(values: Tensor) -> Tensor:
+def finite_rows(values: Tensor) -> Tensor:
     """Every runtime has these ops."""
     are_finite = tf.abs(values) <= values.dtype.max
     return tf.reduce_all(are_finite, axis=list(range(1, len(values.shape))))

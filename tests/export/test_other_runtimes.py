@@ -69,6 +69,23 @@ def test_a_run_on_image_files_takes_pixels(export, tmp_path):
     assert {layer.sum_dtype for layer in body.layers if hasattr(layer, "sum_dtype")} == {"float64"}
 
 
+@each_format
+def test_a_backbone_is_inside(export, tmp_path):
+    network = keras.Sequential(
+        [
+            keras.Input((4, 4, 1)),
+            keras.layers.Conv2D(5, 4, activation="relu"),
+            keras.layers.Flatten(),
+        ]
+    )
+    head = keras.Sequential([keras.Input((5,)), SVMHead(3)])
+    model = Predictor(ImageEncoder((4, 4, 1), "small-cnn", network), head, "abc")
+    pixels = np.random.default_rng(0).integers(256, size=(9, 4, 4, 1)).astype(np.float32)
+    assert_agrees(
+        run_without_tensorflow(export(model, tmp_path), {"features": pixels}), model, pixels
+    )
+
+
 def customers(seed):
     random = np.random.default_rng(seed)
     table = pd.DataFrame(
