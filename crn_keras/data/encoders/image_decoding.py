@@ -1,5 +1,8 @@
 """Image files to the pixels that a viewer shows, in a graph: upright, and on white."""
 
+import functools
+from collections.abc import Callable
+
 from crn_keras.data import limits
 from crn_keras.data.encoders.image_headers import (
     Headers,
@@ -31,6 +34,15 @@ def decoded(files: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     place = tf.math.unsorted_segment_sum
     readable = place(tf.ones_like(positions), positions, count + 1) > 0
     return place(pixels, positions, count + 1)[:-1], readable[:-1]
+
+
+@functools.cache
+def compiled_decoder(shape: Shape) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """Return `decoded` for any number of files. Tracing it takes a second, so that is done once."""
+    import tensorflow as tf
+
+    files = tf.TensorSpec([None], tf.string)
+    return tf.function(lambda each: decoded(each, shape), [files], autograph=False)
 
 
 def resized(images: Tensor, size: Tensor, channels: int) -> Tensor:

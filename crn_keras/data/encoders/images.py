@@ -13,7 +13,7 @@ from keras import ops
 
 from crn_keras.data import backbones, image_files, small_cnn
 from crn_keras.data.encoders.base import FEATURES, Encoder, Field
-from crn_keras.data.encoders.image_decoding import decoded, resized
+from crn_keras.data.encoders.image_decoding import compiled_decoder, decoded, resized
 from crn_keras.data.feature_cache import FeatureCache
 from crn_keras.numerics.blocks import blocks_of
 from crn_keras.plumbing.progress import progress_bar
@@ -160,19 +160,18 @@ class ImageEncoder(Encoder):
 
     def _checked_pixels(self, batch: np.ndarray, contents: np.ndarray) -> Tensor:
         """What the graph does not decode, such as a TIFF, it gets as a PNG."""
-        import tensorflow as tf
-
-        pixels, readable = self._compiled_pixels(tf.convert_to_tensor(contents))
+        to_pixels = compiled_decoder(self.shape) if contents.dtype == object else self._resize
+        pixels, readable = to_pixels(contents)
         if not np.all(readable):
             others, contents = ~readable.numpy(), contents.copy()
             contents[others] = np.array([*map(image_files.as_png, batch[others])], object)
-            pixels, readable = self._compiled_pixels(tf.convert_to_tensor(contents))
+            pixels, readable = to_pixels(contents)
         if not np.all(readable):
             raise ValueError(f"Cannot decode {image_files.described(batch[np.argmin(readable)])}.")
         return pixels
 
     @functools.cached_property
-    def _compiled_pixels(self) -> Any:
+    def _resize(self) -> Any:
         return compiled(self._pixels)
 
     def get_config(self) -> dict[str, Any]:
