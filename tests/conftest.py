@@ -48,6 +48,15 @@ UNOPTIMISED |= {
 }
 
 
+# test_backends.py covers the same ground more briefly.
+SLOW_ELSEWHERE = {"attack", "bodies", "callbacks", "certificates", "crn", "losses", "metrics"}
+
+
+def pytest_itemcollected(item):
+    if keras.backend.backend() != "tensorflow" and item.path.stem[5:] in SLOW_ELSEWHERE:
+        item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     # Or the collector walks all of the backends' modules again and again.
     gc.freeze()

@@ -21,14 +21,22 @@ def untraced():
     tf.config.run_functions_eagerly(False)
 
 
-# Fixed settings skip the searches, which would make the checks' many fits slow.
-@parametrize_with_checks(
-    [CRNClassifier(radius=0, hidden_units=(16,), epochs=3), R2SVMClassifier(C=1.0, depth=2)]
-)
-def test_estimator_checks(estimator, check, monkeypatch, untraced):
-    # They are about the interface, for which one fold serves as well as five.
+def check_quickly(estimator, check, monkeypatch):
+    """The checks are about the interface, for which one fold serves as well as five."""
     monkeypatch.setattr("crn_keras.numerics.validation._ENOUGH_ROWS", 1)
     check(estimator)
+
+
+# Fixed settings skip the searches, which would make the checks' many fits slow.
+@parametrize_with_checks([R2SVMClassifier(C=1.0, depth=2)])
+def test_estimator_checks_of_r2svm(estimator, check, monkeypatch, untraced):
+    check_quickly(estimator, check, monkeypatch)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([CRNClassifier(radius=0, hidden_units=(16,), epochs=3)])
+def test_estimator_checks_of_crn(estimator, check, monkeypatch, untraced):
+    check_quickly(estimator, check, monkeypatch)
 
 
 def test_in_a_pipeline_and_a_grid_search():
@@ -72,7 +80,9 @@ def test_groups_keep_probabilities_honest():
     assert grouped.mean() < 0.65 < 0.75 < free.mean()
 
 
-@pytest.mark.parametrize("kind", [CRNClassifier, R2SVMClassifier])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(CRNClassifier, marks=pytest.mark.slow), R2SVMClassifier]
+)
 def test_weights_move_the_decision_and_its_probabilities_alike(kind):
     random, y = np.random.default_rng(0), (np.arange(600) % 10 == 0).astype(int)
     x = random.standard_normal((600, 2)) + y[:, None]

@@ -80,6 +80,7 @@ def test_two_workers_train_as_one_does(alone, tmp_path):
     assert_as_alone([np.load(tmp_path / index / "found.npz") for index in "01"], alone)
 
 
+@pytest.mark.slow
 @needs_namespace
 @pytest.mark.parametrize(
     "options", [{"radius": 2.0, "epochs": 2}, {"model": "r2svm", "C": 0.1, "depth": 2}], ids=str

@@ -17,7 +17,9 @@ TUNERS = {
     ),
     "hyperband": lambda *a, **k: keras_tuner.Hyperband(*a, max_epochs=3, factor=3, seed=1, **k),
 }
-each_tuner = pytest.mark.parametrize("name", TUNERS)
+each_tuner = pytest.mark.parametrize(
+    "name", ["random", *(pytest.param(name, marks=pytest.mark.slow) for name in [*TUNERS][1:])]
+)
 
 
 def searched(name, hypermodel, folder, hp=None, data=(TRAIN, VALIDATION), **options):
@@ -64,6 +66,7 @@ def test_an_r2svm_trials_score_is_that_of_the_model_returned(name, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_the_space_follows_the_scale_of_the_data(tmp_path):
     found = []
     for scale in (1, 1024):

@@ -38,6 +38,7 @@ def test_the_papers_searches_run(script, expected, tmp_path, monkeypatch, capsys
     assert "failed" not in printed
 
 
+@pytest.mark.slow
 def test_a_chief_and_a_worker(tmp_path):
     oracle = {
         **os.environ,

@@ -20,6 +20,7 @@ def test_thousands_of_categories_are_used():
     assert accuracy_of(pd.DataFrame({"shop": [f"s{n}" for n in shops]}), shops % 2, 6900) > 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
 def test_sentinels_heavy_tails_and_a_rare_class_do_no_harm(form):
     random = np.random.default_rng(0)
@@ -30,6 +31,7 @@ def test_sentinels_heavy_tails_and_a_rare_class_do_no_harm(form):
     assert accuracy_of(form(x), labels, 800) > 0.95
 
 
+@pytest.mark.slow
 def test_a_plain_network_is_chosen_where_only_distances_matter(monkeypatch):
     """No single column tells the small clusters apart."""
     monkeypatch.setattr("crn_keras.numerics.validation._ENOUGH_ROWS", 160)

@@ -109,10 +109,12 @@ def test_an_r2svm_is_cut_at_its_best_depth(tmp_path):
     assert workflow.open_run(tmp_path / "run").model.classifier.plan["depth"] == depth
 
 
+@pytest.mark.slow
 def test_when_time_is_up_the_default_still_runs(tmp_path):
     assert len(tune(tmp_path, minutes=1e-6)["search"]["trials"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failures", [4, 5])
 def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeypatch):
     fit, calls = Trainer.fit, []
@@ -135,6 +137,7 @@ def test_failed_trials_end_a_search_only_if_all_fail(failures, tmp_path, monkeyp
         assert tune(tmp_path, trials=5)["search"]["winner"] == 4
 
 
+@pytest.mark.slow
 def test_workers_stay_on_loopback_and_one_can_be_killed(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=X, y_train=Y)
     command = [

@@ -123,6 +123,7 @@ def test_a_bad_tolerance_is_named_before_any_work(run, flag, message, capfd):
     assert message in printed.err and not printed.out
 
 
+@pytest.mark.slow
 def test_training_for_a_tolerance_proves_more_of_it_on_a_numeric_frame():
     table, labels = customers(600, 2)
     table, new = (rows[["age", "income"]].fillna(45) for rows in (table, NEW))

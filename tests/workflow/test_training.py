@@ -26,6 +26,7 @@ def test_probabilities_are_calibrated_on_overlapping_classes(model):
     assert metrics["calibration_error"] < 0.05
 
 
+@pytest.mark.slow
 def test_columns_of_noise_cost_little_and_certificates_still_hold():
     def noisy_moons(rows, seed):
         x, y = make_moons(rows, noise=0.1, random_state=seed)
