@@ -175,7 +175,7 @@ def test_small_files_that_hold_too_much_are_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", rows * 22)
     far = openpyxl.Workbook()
-    far.active["A1"] = far.active["XFD1048576"] = 1
+    far.active["A1"] = far.active["CA1048576"] = 1
     far.save(tmp_path / "b.xlsx")
     (tmp_path / "a.svm").write_text("1 100000000000:1\n2 1:1\n")
     for path in tmp_path.iterdir():

@@ -1,11 +1,13 @@
 """Excel and OpenDocument workbooks."""
 
+import functools
 import itertools
 import logging
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +16,14 @@ import python_calamine as calamine
 from crn_keras.data import limits
 from crn_keras.data.examples import Layout
 from crn_keras.data.labels import USUAL_NAMES
-from crn_keras.data.readers.headers import HEAD_ROWS, filled, find_header
+from crn_keras.data.readers.headers import HEAD_ROWS, find_header
 from crn_keras.data.readers.tables import Table
 from crn_keras.plumbing.arguments import find_name
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".ods", ".xls", ".xlsb", ".xlsm", ".xlsx")
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 
 
 def read_workbook(path: Path, sheet: str | None, label: str | None, known: Layout | None) -> Table:
@@ -44,10 +47,22 @@ def _refuse_huge(path: Path) -> None:
             size = sum(member.file_size for member in archive.infolist())
             limits.refuse_bomb(packed, size)
             limits.refuse_above(limits.MAX_WORKBOOK_BYTES, size, "bytes once unpacked")
-            # Calamine would unpack more than a member claims to hold.
-            if damaged := archive.testzip():
-                raise ValueError(f"its part '{damaged}' is damaged")
+            # Reading a member also checks that it holds no more than it claims to.
+            for member in archive.infolist():
+                with archive.open(member) as part:
+                    limits.refuse_above(limits.MAX_SHEET_CELLS, _cells_spanned(part), "cells")
     limits.refuse_above(limits.MAX_WORKBOOK_BYTES, size, "bytes")
+
+
+def _cells_spanned(part: IO[bytes]) -> int:
+    """Calamine would allocate all from the first cell of an .xlsx sheet to the farthest."""
+    rows = columns = 0
+    while text := part.read(2**22):
+        cells = _FILLED_CELL.findall(text)
+        rows = max(rows, int(cells[-1][1]) if cells else 0)
+        for letters in {letters for letters, _ in cells}:
+            columns = max(columns, functools.reduce(lambda n, c: 26 * n + c - 64, letters, 0))
+    return rows * columns
 
 
 def _named_sheet(book: Any, name: str) -> Any:
@@ -85,7 +100,7 @@ def _filled_sheets(book: Any) -> Iterator[Any]:
 
 
 def _table_in(rows: list[list], label: str | None, known: Layout | None) -> Table:
-    places = [place for place, row in enumerate(rows) if any(map(_as_text, row))]
+    places = [place for place, row in enumerate(rows) if _has_values(row)]
     if not places:
         raise ValueError("its sheet is empty")
     head = [[*map(_as_text, rows[place])] for place in itertools.islice(places, HEAD_ROWS)]
@@ -98,8 +113,12 @@ def _table_in(rows: list[list], label: str | None, known: Layout | None) -> Tabl
     for name in table.columns[table.dtypes == np.object_]:
         table[name] = table[name].map(_as_text, na_action="ignore").astype(object)
     # A title may stand further out than the table does.
-    is_used = table.notna().any().to_numpy() | [filled([cell]) > 0 for cell in head[header.start]]
+    is_used = table.notna().any().to_numpy() | [*map(bool, head[header.start])]
     return Table.held(table.loc[:, is_used], has_header=header.is_given)
+
+
+def _has_values(row: list) -> bool:
+    return row.count(None) < len(row) and any(map(_as_text, row))
 
 
 def _as_text(cell: Any) -> str:
