@@ -1,7 +1,9 @@
 """Free text as a few features: the scores of a linear SVM on its words and their parts."""
 
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -62,7 +64,7 @@ class TextScores(keras.layers.Layer):
         scores = np.empty((len(texts), self.units))
         scores[places >= 0] = self.held_out.to_numpy()[places[places >= 0]]
         if (places < 0).any():
-            scores[places < 0] = np.concatenate([*map(self.call, _batches(texts[places < 0]))])
+            scores[places < 0] = np.concatenate(_in_batches(self.call, texts[places < 0]))
         return scores
 
     def get_config(self) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def learn_text(column: str, texts: pd.Series, labels: np.ndarray, bonds: Bonds) 
     rows = np.sort(order[np.cumsum(lengths[order]) <= _CHARACTERS_LEARNED_FROM])
     classes, texts, labels = int(labels.max()) + 1, texts.iloc[rows], labels[rows]
     hashes, rarity = _vocabulary(texts, min(_MOST_TERMS, _MOST_WEIGHTS // classes))
-    x = scipy.sparse.vstack([_matrix(batch, hashes, rarity) for batch in _batches(texts)], "csr")
+    x = scipy.sparse.vstack(_in_batches(lambda b: _matrix(b, hashes, rarity), texts), "csr")
 
     _, firsts, copies = np.unique(texts.factorize()[0], return_index=True, return_inverse=True)
     units = Bonds(bonds.of(rows).units(len(rows))[firsts][copies])
@@ -108,11 +110,11 @@ def are_mostly_scores(scores: int, columns: int) -> bool:
 
 def _vocabulary(texts: pd.Series, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the commonest terms' hashes, in order, and their inverse document frequencies."""
-    pairs = (
-        pd.DataFrame(np.column_stack(_terms(batch))).drop_duplicates() for batch in _batches(texts)
+    pairs = _in_batches(
+        lambda batch: pd.DataFrame(np.column_stack(_terms(batch))).drop_duplicates()[1], texts
     )
     # The 0 is for texts without any word.
-    found = np.concatenate([[0], *(each[1].to_numpy() for each in pairs)])
+    found = np.concatenate([[0], *(each.to_numpy() for each in pairs)])
     hashes, counts = np.unique(found, return_counts=True)
     kept = np.sort(np.argsort(-counts, kind="stable")[:most])
     return hashes[kept], (1 + np.log((1 + len(texts)) / (1 + counts[kept]))).astype(np.float32)
@@ -132,10 +134,13 @@ def _fitted(x: Any, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.nd
     return (kernel[:, 1:], bias[1:]) if classes == 2 else (kernel, bias)
 
 
-def _batches(texts: pd.Series) -> Iterator[np.ndarray]:
+def _in_batches(function: Callable[[np.ndarray], Any], texts: pd.Series) -> list:
+    """Call it on all cores, since each op on strings uses one."""
     ends = np.cumsum(texts.str.len().clip(upper=MOST_CHARACTERS).to_numpy() + 1)
     cuts = np.flatnonzero(np.diff(ends // _CHARACTERS_AT_ONCE)) + 1
-    return iter(np.split(texts.str.encode("utf-8", "replace").to_numpy(object), cuts))
+    batches = np.split(texts.str.encode("utf-8", "replace").to_numpy(object), cuts)
+    with ThreadPoolExecutor(os.process_cpu_count()) as threads:
+        return list(threads.map(function, batches))
 
 
 def _matrix(texts: np.ndarray, hashes: np.ndarray, rarity: np.ndarray) -> Any:
@@ -168,12 +173,14 @@ def _terms(texts: Tensor) -> tuple[Tensor, Tensor]:
     # A symbol or an emoji is a word, and punctuation divides words.
     texts = tf.strings.regex_replace(texts, r"([\p{So}\p{Sc}!?])", r" \1 ")
     words = tf.strings.split(tf.strings.regex_replace(texts, r"[^\pL\pN\pM\p{So}\p{Sc}!?]+", " "))
-    phrases = tf.strings.ngrams(words, [1, 2])
-    letters = tf.strings.unicode_split(" " + words.values + " ", "UTF-8")
-    runs = tf.strings.ngrams(letters, [3, 4], separator="")
+
+    def hashed(terms: Any, kind: int) -> Any:
+        return terms.with_values(2 * tf.strings.to_hash_bucket_fast(terms.values, 2**61) + kind)
+
+    phrases = hashed(tf.strings.ngrams(words, [1, 2]), 0)
+    # Most words recur, so each is cut up once.
+    distinct, which = tf.unique(words.values)
+    letters = tf.strings.unicode_split(" " + distinct + " ", "UTF-8")
+    runs = tf.gather(hashed(tf.strings.ngrams(letters, [3, 4], separator=""), 1), which)
     rows = [phrases.value_rowids(), tf.gather(words.value_rowids(), runs.value_rowids())]
-    hashes = [
-        2 * tf.strings.to_hash_bucket_fast(terms.values, 2**61) + kind
-        for kind, terms in enumerate([phrases, runs])
-    ]
-    return tf.concat(rows, 0), tf.concat(hashes, 0)
+    return tf.concat(rows, 0), tf.concat([phrases.values, runs.values], 0)
