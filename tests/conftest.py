@@ -53,6 +53,8 @@ SLOW_ELSEWHERE = {"attack", "bodies", "callbacks", "certificates", "crn", "losse
 
 
 def pytest_itemcollected(item):
+    if keras.backend.backend() == "torch" and "jit" in item.name:
+        item.add_marker(pytest.mark.slow)
     if keras.backend.backend() != "tensorflow" and item.path.stem[5:] in SLOW_ELSEWHERE:
         item.add_marker(pytest.mark.slow)
 

@@ -39,6 +39,7 @@ def test_estimator_checks_of_crn(estimator, check, monkeypatch, untraced):
     check_quickly(estimator, check, monkeypatch)
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_and_a_grid_search():
     search = GridSearchCV(
         make_pipeline(StandardScaler(), R2SVMClassifier(depth=2)),

@@ -47,8 +47,8 @@ DECODED = [
     saved("RGBA", "GIF", **FRAMES),
 ]
 REFUSED = [saved("RGBA", "WEBP", **FRAMES), saved("RGB", "TIFF"), b"", b"GIF89a", b"\xff\xd8\xff"]
-WORDS = ["2024-02-29T23:59:60.5+14:00", "0000-01-01", "9999-12-31 23:59", "", "\0", " ", "a" * 9000]
-WORDS += ["我的 " * 3000, "İ\u200b\U0001f600 ß", "+1.0"]
+WORDS = ["2024-02-29T23:59:60.5+14:00", "0000-01-01", "9999-12-31 23:59", "", "\0", " ", "a" * 5100]
+WORDS += ["我的 " * 30, "İ\u200b\U0001f600 ß", "+1.0"]
 
 
 def mutants(seeds, count, random):

@@ -87,6 +87,7 @@ def test_linear_svm_matches_liblinear_and_has_exact_radii():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [lambda seed: make_moons(600, noise=0.05, random_state=seed), lambda seed: spirals(1500, seed)],

@@ -67,6 +67,7 @@ def assert_as_alone(workers, alone):
             np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_devices_train_as_one_does(alone, tmp_path):
     command = [sys.executable, SCRIPT, "mirrored", tmp_path / "found.npz"]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)

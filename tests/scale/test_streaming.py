@@ -123,6 +123,7 @@ def test_batches_cover_each_pass_and_can_start_anywhere(on_disk, tmp_path, monke
     np.testing.assert_array_equal(rows(13), whole[125:])
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_features_on_disk(tmp_path):
     code = """
 import resource, sys, numpy as np

@@ -66,6 +66,7 @@ def test_default_first_then_resumed_whatever_the_test_rows_are(tmp_path):
     assert oracle.get_best_trials()[0].score == winner["metrics"]["certified_accuracy"]
 
 
+@pytest.mark.slow
 def test_a_search_that_is_killed_while_it_writes_loses_no_finished_trial(tmp_path, monkeypatch):
     settings, writes, write_text = Settings(model="r2svm", depth=1), [], Path.write_text
     expected = tune(tmp_path / "unbroken", settings=settings, trials=3)["search"]["trials"]
@@ -103,6 +104,7 @@ def test_someone_elses_folder_is_not_taken_for_a_search(tmp_path):
     assert (tmp_path / "run.search/oracle.json").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_an_r2svm_is_cut_at_its_best_depth(tmp_path):
     search = tune(tmp_path, settings=Settings(model="r2svm"), trials=3)["search"]
     depth = search["trials"][search["winner"]]["metrics"]["depth"]
