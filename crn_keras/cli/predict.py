@@ -33,6 +33,7 @@ def run(options: argparse.Namespace) -> None:
         arguments.integer("reasons", options.reasons)
     start_tensorflow()
     from crn_keras.data.drift import Drift
+    from crn_keras.runtime.backend import full_float32
     from crn_keras.workflow.evaluation import predictor_of
     from crn_keras.workflow.explaining import reasons
 
@@ -42,26 +43,30 @@ def run(options: argparse.Namespace) -> None:
     model = run_folder.open_run(options.run).model
     predict, drift = predictor_of(model, options.tolerance), Drift(model.encoder)
     names, is_first = csv_cells.texts([*model.class_names, ""]), True
-    for piece in itertools.chain([first], pieces):
-        origins, kept, done = _origins(piece), _kept(piece, options.keep), 0
-        for features, batch in read_ahead(predict(model.feature_batches(piece))):
-            rows = slice(done, done := done + len(features))
-            columns = _answers(batch, names, {name: cells[rows] for name, cells in origins.items()})
-            if options.probabilities:
-                for name, shares in zip(model.class_names, batch.probabilities.T, strict=True):
-                    columns[f"probability_{name}"] = csv_cells.numbers(shares)
-            if options.reasons:
-                for number, cells in enumerate(reasons(model, features, options.reasons), 1):
-                    columns[f"reason_{number}"] = csv_cells.texts(cells)
-            for name, cells in kept.items():
-                columns[f"input_{name}" if name in columns else name] = cells[rows]
-            if is_first:
-                csv_cells.write_rows([csv_cells.texts([name]) for name in columns])
-                if batch.radius is not None:
-                    logger.info("Radii are in %s.", model.radius_unit)
-            csv_cells.write_rows(list(columns.values()))
-            is_first = False
-        drift.count(piece)
+    # The setting is the process's, so two threads that each restored it could turn TF32 back on.
+    with full_float32():
+        for piece in itertools.chain([first], pieces):
+            origins, kept, done = _origins(piece), _kept(piece, options.keep), 0
+            for features, batch in read_ahead(predict(model.feature_batches(piece))):
+                rows = slice(done, done := done + len(features))
+                columns = _answers(
+                    batch, names, {name: cells[rows] for name, cells in origins.items()}
+                )
+                if options.probabilities:
+                    for name, shares in zip(model.class_names, batch.probabilities.T, strict=True):
+                        columns[f"probability_{name}"] = csv_cells.numbers(shares)
+                if options.reasons:
+                    for number, cells in enumerate(reasons(model, features, options.reasons), 1):
+                        columns[f"reason_{number}"] = csv_cells.texts(cells)
+                for name, cells in kept.items():
+                    columns[f"input_{name}" if name in columns else name] = cells[rows]
+                if is_first:
+                    csv_cells.write_rows([csv_cells.texts([name]) for name in columns])
+                    if batch.radius is not None:
+                        logger.info("Radii are in %s.", model.radius_unit)
+                csv_cells.write_rows(list(columns.values()))
+                is_first = False
+            drift.count(piece)
     sys.stdout.flush()
     for line in about_moved(drift.moved_columns()):
         logger.warning("%s", line)

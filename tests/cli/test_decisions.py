@@ -8,10 +8,11 @@ import c_loader
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 from crn_keras import certify, workflow
 from crn_keras.certification import minimum_norm_attack
-from crn_keras.cli import main
+from crn_keras.cli import csv_cells, main
 
 
 def payments(rows, seed):
@@ -165,3 +166,11 @@ def test_settings_that_cannot_apply_are_refused(options, message, folder, tmp_pa
     given = [folder / "train.csv", "--ignore=customer", "--out", tmp_path / "run"]
     assert crn("train", *given, *options) == 1
     assert message in capfd.readouterr().err
+
+
+def test_tf32_stays_off_while_another_thread_predicts(folder, capfd, monkeypatch):
+    states, is_on = [], tf.config.experimental.tensor_float_32_execution_enabled
+    write_rows = csv_cells.write_rows
+    monkeypatch.setattr(csv_cells, "write_rows", lambda c: states.append(is_on()) or write_rows(c))
+    predicted(folder, FRESH[:20], capfd, "--reasons", 1)
+    assert states == [False, False]
