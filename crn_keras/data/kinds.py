@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crn_keras.data.values.cells import cells_of, distinct_texts, matches, tidied
+from crn_keras.data.values.cells import are_text, cells_of, distinct_texts, matches, tidied
 from crn_keras.data.values.dates import are_dates
 from crn_keras.data.values.durations import seconds_in
 from crn_keras.data.values.numbers import NumberColumn, plain_numbers
@@ -60,15 +60,16 @@ def _are_days_in_digits(numbers: np.ndarray) -> bool:
 
 def _are_codes(cells: pa.Array, is_text: bool) -> bool:
     """They are typed as text or have leading zeros, and recur. Text of one length need not."""
-    if pa.types.is_primitive(cells.type):
+    if not are_text(cells):
         return False
     if not matches(tidied(cells[:_FIRST_VALUES]).drop_null(), r"\d+").all():
         return False
-    values = tidied(cells).drop_null().unique()
+    text = tidied(cells)
+    values = text.drop_null().unique()
     if not len(values) or not matches(values, r"\d+").all():
         return False
     # A blank among digits is what makes pandas leave numbers as text.
-    is_text = is_text and tidied(cells).null_count == cells.null_count
+    is_text = is_text and text.null_count == cells.null_count
     if len(values) > len(cells) / 2:
         return is_text and len(pc.utf8_length(values).unique()) == 1
     return is_text or bool(matches(values, r"0\d+").any())

@@ -187,10 +187,10 @@ class Encoder(keras.layers.Layer):
             reading_roundoffs: The error of turning text or a long integer into float64. It is
                 relative to the raw number, however far that is from the centre.
         """
-        absolute = reading_roundoffs * _FLOAT64_ROUNDOFF * np.abs(self.zeros())
         if self.centring_dtype == "float32":
             # The number, the centre, their difference and the divisor are each rounded too.
             return InputError(FLOAT32.after(8), FLOAT32.after(3) * np.abs(self.zeros()), True)
+        absolute = reading_roundoffs * _FLOAT64_ROUNDOFF * np.abs(self.zeros())
         # A cast and a division, perhaps by way of a reciprocal, with room for the float64 steps.
         return InputError(FLOAT32.after(4), absolute)
 

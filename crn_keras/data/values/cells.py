@@ -22,6 +22,10 @@ def cells_of(column: pd.Series) -> pa.Array:
     return cells
 
 
+def are_text(cells: pa.Array) -> bool:
+    return not pa.types.is_primitive(cells.type)
+
+
 def as_text(column: pd.Series) -> pd.Series:
     """Return the cells as trimmed text, with missing ones empty and whole floats as integers."""
     text = column.astype("str").fillna("").str.strip()

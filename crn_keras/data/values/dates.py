@@ -17,7 +17,7 @@ from crn_keras.data.values.cells import (
     odd_cell,
     tidied,
 )
-from crn_keras.data.values.durations import seconds_in
+from crn_keras.data.values.durations import seconds_of_cells
 
 DAY = 86_400
 # Patterns of a day whose parts are divided by single spaces.
@@ -125,10 +125,12 @@ class _Spelled:
         day, clock, half, zone, year = pc.extract_regex(text, _PARTS).flatten()
         days = pc.binary_join_element_wise(day, year, pa.scalar("", day.type)).dictionary_encode()
         clocks = pc.binary_join_element_wise(clock, half, pa.scalar("", day.type))
-        since_midnight = _of_distinct(pc.replace_substring_regex(clocks, "^$", "0"))
+        since_midnight = seconds_of_cells(pc.replace_substring_regex(clocks, "^$", "0"))
         since_midnight = np.where(since_midnight <= DAY, since_midnight, np.nan)
         zone = pc.replace_substring_regex(zone, r"^\+?(-?\d\d):?(\d\d)?$", r"\1:\2")
-        self.offsets = np.nan_to_num(_of_distinct(pc.replace_substring_regex(zone, ":$", ":00")))
+        self.offsets = np.nan_to_num(
+            seconds_of_cells(pc.replace_substring_regex(zone, ":$", ":00"))
+        )
 
         words = days.dictionary
         for pattern, replacement in _REWRITES:
@@ -140,11 +142,6 @@ class _Spelled:
             + since_midnight
             for order, patterns in _ORDERS.items()
         }
-
-
-def _of_distinct(clocks: pa.Array) -> np.ndarray:
-    encoded = clocks.dictionary_encode()
-    return as_floats(pa.array(seconds_in(encoded.dictionary)).take(encoded.indices))
 
 
 def _parsed(words: pa.Array, patterns: tuple[str, ...], so_far: np.ndarray) -> np.ndarray:

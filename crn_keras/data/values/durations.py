@@ -50,14 +50,20 @@ def seconds_in(text: pa.Array) -> np.ndarray:
     return np.where((has_units | given("hour")) ^ given("bare"), total, np.nan)
 
 
+def seconds_of_cells(text: pa.Array) -> np.ndarray:
+    """Like `seconds_in`, for cells that recur: each value is read once."""
+    encoded = text.dictionary_encode()
+    return as_floats(pa.array(seconds_in(encoded.dictionary)).take(encoded.indices))
+
+
 def read_durations(name: str, column: pd.Series) -> np.ndarray:
     """Return seconds, with NaN for missing cells. A bare number is seconds already."""
     if column.dtype.kind == "m":
         return column.dt.total_seconds().to_numpy(float, na_value=np.nan)
     if column.dtype.kind in "iuf":
         return as_floats(cells_of(column))
-    cells = tidied(cells_of(column)).dictionary_encode()
-    seconds = seconds_in(cells.dictionary)
-    if np.isnan(seconds).any():
-        raise odd_cell(name, "durations", cells.dictionary[np.isnan(seconds).argmax()].as_py())
-    return as_floats(pa.array(seconds).take(cells.indices))
+    text = tidied(cells_of(column))
+    seconds = seconds_of_cells(text)
+    if (are_odd := np.isnan(seconds) & np.asarray(text.is_valid())).any():
+        raise odd_cell(name, "durations", text[int(are_odd.argmax())].as_py())
+    return seconds

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from crn_keras.data.values.cells import as_floats, holds, matches, odd_cell, tidied
+from crn_keras.data.values.cells import are_text, as_floats, holds, matches, odd_cell, tidied
 
 PLAIN, POINT, COMMA = "plain", "1,234.5", "1.234,5"
 _EXPONENT = r"(e[+-]?\d+)?"
@@ -140,7 +140,7 @@ def read_numbers(
     found, spelled, shown = {}, {}, set()
     for name, cells in columns.items():
         values = plain_numbers(cells)
-        has_points = values is not None and _is_text(cells) and holds(cells, b".")
+        has_points = values is not None and are_text(cells) and holds(cells, b".")
         if values is None or (has_points and _fits_commas(cells)):
             unit = trained[name].unit if name in trained else None
             spelled[name] = NumberColumn(name, _truths_as_digits(cells), unit)
@@ -165,10 +165,6 @@ def _spelling_of(trained: Style | None, cells: pa.Array) -> str | None:
     return POINT if trained.spelling in (PLAIN, POINT) else COMMA
 
 
-def _is_text(cells: pa.Array) -> bool:
-    return not pa.types.is_primitive(cells.type)
-
-
 def _fits_commas(cells: pa.Array) -> bool:
     """Whether the first cells could be of that spelling. Most columns fail at their first."""
     texts = (cell.as_py() or "" for cell in cells[:_FIRST_CELLS])
@@ -184,7 +180,7 @@ def _truths_as_digits(cells: pa.Array) -> pa.Array:
 def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     """Return the cells as floats if they are numbers already or plainly spelled; otherwise None."""
     # A cast that fails is slow, and empty cells are the usual cause.
-    if _is_text(cells) and (are_empty := np.asarray(pc.binary_length(cells)) == 0).any():
+    if are_text(cells) and (are_empty := np.asarray(pc.binary_length(cells)) == 0).any():
         cells = pc.if_else(are_empty, pa.scalar(None, cells.type), cells)
     with contextlib.suppress(pa.ArrowInvalid):
         return as_floats(cells)
