@@ -16,7 +16,7 @@ from crn_keras.distribution.strategies import KerasDevice
 from crn_keras.models import CRN, DCN, R2SVM, LinearSVM
 from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.svm import Design, solve_svm
-from crn_keras.runtime.backend import full_float32
+from crn_keras.runtime.backend import full_float32, gradient_of_sum
 
 X, Y = blobs()
 OTHER_BACKEND = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[
@@ -81,6 +81,13 @@ def test_mixed_precision_rounds_only_in_training(policy):
     np.testing.assert_array_equal(convert_to_numpy(model(X)), convert_to_numpy(exact(X)))
     assert (convert_to_numpy(model(X, training=True)) != convert_to_numpy(exact(X))).any()
     assert_sound(model, X)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="Only its results hold graphs.")
+def test_an_attacks_steps_keep_no_graph(trained_crn):
+    inputs, weights = map(keras.ops.convert_to_tensor, (X, np.ones((len(X), 3), np.float32)))
+    found = gradient_of_sum(lambda rows: (trained_crn(rows), rows), inputs, weights)
+    assert found[2].any() and not any(tensor.requires_grad for tensor in found)
 
 
 def tf32_is_allowed():

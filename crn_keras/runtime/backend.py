@@ -252,6 +252,8 @@ def gradient_of_sum(
             values, extra = function(inputs)
         return values, extra, tape.gradient(values, inputs, weights, unconnected_gradients="zero")
     library = importlib.import_module("jax" if _is_jax() else "torch.func")
-    values, pull_back, extra = library.vjp(function, inputs, has_aux=True)
-    with float64_allowed():
-        return values, extra, pull_back(weights)[0]
+    # PyTorch would keep, with each result, the graph that led to it from the model's weights.
+    with contextlib.nullcontext() if _is_jax() else importlib.import_module("torch").no_grad():
+        values, pull_back, extra = library.vjp(function, inputs, has_aux=True)
+        with float64_allowed():
+            return values, extra, pull_back(weights)[0]
