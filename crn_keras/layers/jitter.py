@@ -1,4 +1,4 @@
-"""Random moves of training images."""
+"""Random changes to training images."""
 
 from typing import Any
 
@@ -11,16 +11,19 @@ from crn_keras.runtime.backend import Tensor, serializable
 
 @serializable
 class Jitter(keras.layers.Layer):
-    """Moves and mirrors images by whole pixels in training, and otherwise does nothing.
+    """Moves, mirrors and relights images in training, and otherwise does nothing.
 
-    Edges are repeated. Unlike Keras's `RandomTranslation` it compiles under XLA, and can leave a
-    share of the images as they are: a contractive network has little capacity to spare.
+    Moves are by whole pixels, with the edges repeated. Unlike Keras's `RandomTranslation` it
+    compiles under XLA, and can leave a share of the images as they are: a contractive network has
+    little capacity to spare.
 
     Args:
         share: The share of images to move.
         pixels: The farthest move along each axis. All moves up to it are equally likely.
         mirror: Whether to swap left and right in half of the images.
-        seed: Fixes the moves.
+        lighting: Brightness and contrast change by up to this share, and saturation by twice
+            as much. At most 0.5. Pixels are not clipped, so their range may be any.
+        seed: Fixes the changes.
 
     Input and output shape:
         `(batch, height, width)` or `(batch, height, width, channels)`.
@@ -38,12 +41,14 @@ class Jitter(keras.layers.Layer):
         pixels: int = 1,
         *,
         mirror: bool = False,
+        lighting: float = 0.0,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.share = share and arguments.positive("share", share, most=1)
         self.pixels = arguments.integer("pixels", pixels, minimum=0)
+        self.lighting = lighting and arguments.positive("lighting", lighting, most=0.5)
         self.mirror, self.seed = mirror, seed
         self.generator = keras.random.SeedGenerator(seed)
         self.autocast = False
@@ -55,6 +60,8 @@ class Jitter(keras.layers.Layer):
             )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if training and self.lighting:
+            inputs = self._relit(inputs)
         if not (training and (self.mirror or (self.share and self.pixels))):
             return inputs
         count, (height, width) = ops.shape(inputs)[0], inputs.shape[1:3]
@@ -68,9 +75,21 @@ class Jitter(keras.layers.Layer):
         places = (ops.arange(count, dtype="int32")[:, None, None] * height + rows) * width + columns
         return ops.take(ops.reshape(inputs, (-1, *inputs.shape[3:])), places, axis=0)
 
+    def _relit(self, images: Tensor) -> Tensor:
+        count, shape = ops.shape(images)[0], images.shape[1:]
+        pixels = ops.reshape(ops.cast(images, "float32"), (count, shape[0] * shape[1], -1))
+        draws = keras.random.uniform(
+            (3, count, 1, 1), -self.lighting, self.lighting, seed=self.generator
+        )
+        brightness, contrast, saturation = 1 + draws[0], 1 + draws[1], 1 + 2 * draws[2]
+        grey = ops.mean(pixels, axis=2, keepdims=True)
+        level = ops.mean(grey, axis=1, keepdims=True)
+        detail = grey - level + saturation * (pixels - grey)
+        return ops.reshape(brightness * level + contrast * detail, (-1, *shape))
+
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        options = ("share", "pixels", "mirror", "seed")
+        options = ("share", "pixels", "mirror", "lighting", "seed")
         return {**super().get_config(), **{name: getattr(self, name) for name in options}}

@@ -65,7 +65,9 @@ def convolutional_body(
     hidden_units: Sequence[int] = (256, 128),
     activation: str = "half_abs",
     jitter: float = 0.0,
+    jitter_pixels: int | None = None,
     mirror: bool = False,
+    lighting: float = 0.0,
     seed: int | None = None,
 ) -> keras.Sequential:
     """Return a contractive network for images. Train it with `method="tangent_muon"`.
@@ -82,8 +84,10 @@ def convolutional_body(
             over 2 x 2 patches. That learns less by heart.
         hidden_units: The widths of the dense layers on top.
         activation: One of those of `ContractiveDense`.
-        jitter: The share of training images to move, by up to half a patch.
+        jitter: The share of training images to move.
+        jitter_pixels: How far at most. The default is half a patch.
         mirror: Whether to mirror half of the training images. It harms digits and text.
+        lighting: How much to vary their light; see `Jitter`. It pays in long runs on photographs.
         seed: Fixes the initial weights and the moves.
 
     Example:
@@ -103,8 +107,9 @@ def convolutional_body(
         start = start or keras.initializers.Orthogonal(seed=seeds.pop())
         return ContractiveDense(units, activation, kernel_initializer=start, sum_dtype="float64")
 
+    reach = math.ceil(patch / 2) if jitter_pixels is None else jitter_pixels
     layers = [
-        Jitter(jitter, math.ceil(patch / 2), mirror=mirror, seed=seeds.pop()),
+        Jitter(jitter, reach, mirror=mirror, lighting=lighting, seed=seeds.pop()),
         *_scaling(),
         keras.layers.Reshape((*image_shape[:2], -1), dtype="float32"),
         SpaceToDepth(patch),

@@ -20,6 +20,17 @@ def test_the_given_share_moves_and_only_in_training(mirror):
     np.testing.assert_allclose(moved[..., 0].mean(axis=0), expected, atol=0.02)
 
 
+@pytest.mark.parametrize("shape", [(4, 5), (4, 5, 3)])
+def test_lighting_varies_brightness_and_contrast_within_its_share(shape):
+    image = np.random.default_rng(0).uniform(0, 255, shape).astype(np.float32)
+    images, layer = np.stack([image] * 500), Jitter(0.0, lighting=0.25, seed=0)
+    np.testing.assert_array_equal(as_array(layer(images)), images)
+    greys = as_array(layer(images, training=True)).reshape(500, 20, -1).mean(axis=2)
+    grey = image.reshape(20, -1).mean(axis=1)
+    for factors in (greys.mean(axis=1) / grey.mean(), greys.std(axis=1) / grey.std()):
+        np.testing.assert_allclose(np.quantile(factors, [0, 0.5, 1]), [0.75, 1, 1.25], atol=0.04)
+
+
 def test_jitter_teaches_what_the_training_images_do_not_show():
     x, y = np.zeros((200, 7, 7), np.float32), np.arange(200) % 2
     x[y == 0, 1, 1] = x[y == 1, 5, 5] = 1
