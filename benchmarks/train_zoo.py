@@ -33,7 +33,15 @@ def train(name, folder):
         before = sum(os.times()[2:4])
         subprocess.run([*command, "--out", run], check=True, stdout=subprocess.DEVNULL)
         seconds = sum(os.times()[2:4]) - before
-        return described(workflow.open_run(run).model, name, data, folder, seconds)
+        model = workflow.open_run(run).model
+    model.classifier.set_weights(list(map(shortened, model.classifier.get_weights())))
+    return described(model, name, data, folder, seconds)
+
+
+def shortened(weight):
+    """Clear the last byte of a kernel's entries, so that the file compresses by a fifth."""
+    is_kernel = weight.ndim == 2 and weight.dtype == np.float32
+    return (weight.view(np.uint32) >> 8 << 8).view(np.float32) if is_kernel else weight
 
 
 def described(model, name, data, folder, seconds):
@@ -66,7 +74,7 @@ if __name__ == "__main__":
     print_header("Model", "Clean", "Certified at its radius", "Processor seconds")
     for name in options.names:
         weights, card = train(name, options.data)
-        np.savez(options.out / f"{name}.npz", *weights)
+        np.savez_compressed(options.out / f"{name}.npz", *weights)
         (options.out / f"{name}.json").write_text(json.dumps(card, indent=2) + "\n")
         certified = card["certified_accuracy"][str(card["radius"])]
         print_row(name, f"{card['accuracy']:.2%}", f"{certified:.2%}", card["processor_seconds"])
