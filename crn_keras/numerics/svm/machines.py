@@ -103,11 +103,27 @@ class Machines:
         inside = np.clip(shifted, 0, self._width)
         return gain * inside, gain * (inside == shifted)
 
-    def step(self) -> None:
-        x, curvature = self.design.products, self._curvature
+    def _direction(self, curvature: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        x = self.design.products
         if self.design.matrix.size > _WORTH_A_COPY:
             x, curvature = x.on_margin(curvature)
-        direction = self._steps.solve(x, curvature, self._gradient, self.ids)
+        return self._steps.solve(x, curvature, gradient, self.ids)
+
+    def aim(self, scores: np.ndarray) -> None:
+        """Move to the squared hinge's optimum if the margin held the same rows as in `scores`.
+
+        Finding those rows takes most of a solve's steps.
+        """
+        x = self.design.products
+        curvature = (self.signs * scores < 1) * (2 * self.costs)
+        pull = x.pull(curvature * self.slack * self.signs)
+        step = self._direction(curvature, self.coordinates * self.design.penalty - pull)
+        self.coordinates = self.coordinates + step
+        self.slack -= self.signs * x.scores(step)
+
+    def step(self) -> None:
+        curvature = self._curvature
+        direction = self._direction(curvature, self._gradient)
         if self.hinge:
             # A machine with no row on the margin has no curvature in its intercept.
             flat = self._total(np.count_nonzero(curvature, axis=1)) == 0
@@ -119,10 +135,10 @@ class Machines:
         slope = row_dots(self._gradient, direction)
         length = self._line_search(direction, fall, slope)
         self.coordinates = self.coordinates + length[:, None] * direction
-        fall *= length[:, None].astype(x.dtype)
+        fall *= length[:, None].astype(fall.dtype)
         self.slack -= fall
         self._decrease = -slope * np.maximum(length, 1) / 2
-        stalled = -slope * length <= np.finfo(x.dtype).eps ** 1.5 * self.objective
+        stalled = -slope * length <= np.finfo(fall.dtype).eps ** 1.5 * self.objective
         self.stalls = np.where(stalled, self.stalls + 1, 0)
 
     def _line_search(

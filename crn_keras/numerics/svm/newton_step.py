@@ -9,13 +9,17 @@ import numpy as np
 from scipy.linalg import cho_solve, get_blas_funcs
 
 from crn_keras.numerics.svm.design import Design
+from crn_keras.numerics.svm.few_rows import step_through_rows
 from crn_keras.numerics.svm.products import Products
+from crn_keras.plumbing.threads import map_on_cores
 
 # A factor is built from at most this many rows a feature, which leaves a condition number near 5.
 _ROWS_A_FEATURE = 6
 _FEWEST_ROWS = 1500
 _MOST_FACTOR_BYTES = 2**29
 _MOST_STEPS = 50
+# An exact step is worth this many of the conjugate gradients, with the factors that they need.
+_STEPS_WORTH_AN_EXACT_ONE = 32
 # Up to this many operations, forming every Hessian is quicker than Python's calls around it.
 _TINY = 1e6
 # A product with few columns is bound by memory: it takes as long as one with this many.
@@ -43,19 +47,41 @@ class NewtonSteps:
         self, x: Products, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray
     ) -> np.ndarray:
         """Return directions that leave about a tenth of each residual `H d + gradient`."""
-        width = x.width
         size = x.total(x.x.size)
-        if len(machines) * size * width <= _TINY and x.dtype == np.float64:
+        if len(machines) * size * x.width <= _TINY and x.dtype == np.float64:
             return self._solve_directly(x, curvature, gradient)
-        step_cost = 4 * size * max(len(machines), _MEMORY_BOUND_COLUMNS)
-        self._renew(x, curvature, machines, step_cost)
+        direction, left = np.empty_like(gradient), np.ones(len(machines), bool)
+        worth = _STEPS_WORTH_AN_EXACT_ONE * _step_cost(size, len(machines)) / len(machines)
+        counts = np.count_nonzero(curvature, axis=1)
+        are_few = (counts > 0) & (counts < x.width) & (counts**2.0 * (x.width + counts) < worth)
+        places = np.flatnonzero(are_few).tolist() if x.placement.workers == 1 else []
 
+        def exact_step(place: int) -> np.ndarray | None:
+            rows = np.flatnonzero(curvature[place])
+            block = x.x[rows]
+            return step_through_rows(block, curvature[place, rows], self.penalty, gradient[place])
+
+        for place, step in zip(places, map_on_cores(exact_step, places), strict=True):
+            if step is not None:
+                direction[place], left[place] = step, False
+        if left.all():
+            return self._iterate(x, curvature, gradient, machines)
+        if left.any():
+            x, curvature = x.on_margin(curvature[left])
+            direction[left] = self._iterate(x, curvature, gradient[left], machines[left])
+        return direction
+
+    def _iterate(
+        self, x: Products, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray
+    ) -> np.ndarray:
+        step_cost = _step_cost(x.total(x.x.size), len(machines))
+        self._renew(x, curvature, machines, step_cost)
         times = x.hessians_times(curvature)
         direction, residual = np.zeros_like(gradient), -gradient
         search = self._precondition(residual, machines)
         size = row_dots(residual, search)
         goal = 0.01 * size
-        for _ in range(min(_MOST_STEPS, 2 * width)):
+        for _ in range(min(_MOST_STEPS, 2 * x.width)):
             product = times(search) + self.penalty * search
             length = ratio(size, row_dots(search, product))[:, None]
             direction += length * search
@@ -84,6 +110,8 @@ class NewtonSteps:
         width = x.width
         most_rows = max(_FEWEST_ROWS, _ROWS_A_FEATURE * width)
         fit_apart = separately = len(machines) * width**2 * x.dtype.itemsize <= _MOST_FACTOR_BYTES
+        if not self._factors.keys() >= set(machines):
+            self._factors = {}
         if not (self._factors or fit_apart) and self.design.factor is not None:
             self._factors = dict.fromkeys(machines, self.design.factor)
         factors = len(machines) if separately else 1
@@ -133,6 +161,10 @@ class NewtonSteps:
         factors = map(self._factors.get, machines)
         rows = [solve(f, solve(f, row, trans=1)) for f, row in zip(factors, residual, strict=True)]
         return np.array(rows, np.float64)
+
+
+def _step_cost(values: int, machines: int) -> int:
+    return 4 * values * max(machines, _MEMORY_BOUND_COLUMNS)
 
 
 def row_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ def solve_svm(
     loss: str = "squared_hinge",
     sample_weight: np.ndarray | None = None,
     start: Solution | None = None,
+    similar_scores: RowStore | None = None,
     tolerance: float = 1e-3,
     max_iterations: int = 500,
 ) -> Solution:
@@ -66,6 +67,8 @@ def solve_svm(
         loss: `"squared_hinge"` or `"hinge"`.
         sample_weight: One non-negative weight a row.
         start: A solution to a similar problem, to start from.
+        similar_scores: A similar classifier's scores of the same rows, one column a class. They
+            shorten the solve even if that classifier saw other features.
         tolerance: The relative gap at which to stop.
         max_iterations: The most Newton steps.
 
@@ -92,6 +95,8 @@ def solve_svm(
     for places in np.array_split(two_sided, groups) if groups > 1 else [two_sided] * groups:
         signs = _signs(labels, classes[places])
         machines = Machines(design, signs, costs, coordinates[places], hinge)
+        if similar_scores is not None and not hinge:
+            machines.aim(similar_scores[:][:, classes[places]].T)
         for iteration in range(max_iterations + 1):
             objective, gap = machines.measure()
             going = gap > tolerance * objective
@@ -129,10 +134,11 @@ def solve_least_squares(
     C: float = 1.0,
     sample_weight: np.ndarray | None = None,
     start: Solution | None = None,
+    similar_scores: RowStore | None = None,
 ) -> Solution:
     """Minimise `||w||^2 / 2 + C * sum_i weight_i * (y_i - w x_i - b)^2` for every class.
 
-    It is called like `solve_svm`; the solution is exact, so `start` cannot change it.
+    It is called like `solve_svm`; the solution is exact, so no hint can change it.
     """
     design, costs, classes = _problem(x, labels, num_classes, C, sample_weight)
     rows = np.flatnonzero(costs)

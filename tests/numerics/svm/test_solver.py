@@ -13,6 +13,7 @@ from crn_keras.numerics.svm import (
     solve_svm,
     solver,
 )
+from crn_keras.numerics.svm.few_rows import step_through_rows
 
 X, Y = blobs(300, 8, 4, spread=0.8)
 
@@ -38,6 +39,7 @@ PROBLEMS = {
     "binary": (X, Y % 2),
     "tall, in float32": blobs(6000, 40, 5, spread=0.4),
     "wide": blobs(40, 900, 4, spread=0.2),
+    "few rows on the margin, in float32": blobs(1500, 120, 3, spread=0.6),
     "wide with repeated rows": tuple(np.repeat(part, 2, axis=0) for part in blobs(12, 50, 3)),
     "many classes": blobs(900, 12, 150, spread=2),
     "separable": blobs(200, 5, 3, spread=20),
@@ -165,3 +167,26 @@ def test_least_squares_is_ridge_regression(name):
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         solve_svm(**{"x": X, "labels": Y, "num_classes": 4, **change})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_through_few_rows_solves_newtons_system(seed):
+    random = np.random.default_rng(seed)
+    rows = np.column_stack([random.standard_normal((1 + 4 * seed, 30)), np.ones(1 + 4 * seed)])
+    curvature, gradient = random.uniform(0.1, 9, len(rows)), random.standard_normal(31)
+    penalty = np.append(10 ** random.uniform(-2, 2, 30), 0)
+    expected = np.linalg.solve(np.diag(penalty) + rows.T * curvature @ rows, -gradient)
+    found = step_through_rows(rows.copy(), curvature, penalty, gradient)
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
+    assert step_through_rows(rows, curvature, 1e-20 * penalty, gradient) is None
+
+
+def test_similar_scores_shorten_a_solve_and_wrong_ones_change_nothing():
+    x, y = blobs(1500, 120, 3, spread=0.6)
+    cold = solve_svm(x, y, 3)
+    scores = x @ cold.weights + cold.intercepts
+    hints = (scores, -scores, np.full_like(scores, np.nan))
+    guided, *misled = (solve_svm(x, y, 3, similar_scores=hint) for hint in hints)
+    assert guided.iterations <= 2 < cold.iterations / 2
+    for found in (guided, *misled):
+        assert found.objective == pytest.approx(cold.objective, rel=2e-3)
