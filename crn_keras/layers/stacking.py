@@ -150,6 +150,16 @@ class RandomFeatures(keras.layers.Layer):
             name="bias", shape=bias.shape, initializer=bias, trainable=False
         )
 
+    def adapt(self, scores: np.ndarray, svm_weights: Sequence[Tensor] = ()) -> None:
+        """Give the last inputs, of which `scores` holds some rows, as much say as all the others.
+
+        Among thousands of features a few scores would otherwise go unheard.
+        """
+        kernel, count = np.array(self.kernel.numpy()), scores.shape[1]
+        kernel[-count:] *= np.sqrt((len(kernel) - count) / max(scores.var(axis=0).sum(), 0.01))
+        self.kernel.assign(kernel)
+        self.bias.assign_sub(scores.mean(axis=0) @ kernel[-count:])
+
     def call(self, inputs: Any) -> Tensor:
         if isinstance(inputs, list | tuple):
             inputs = ops.concatenate(inputs, axis=1)

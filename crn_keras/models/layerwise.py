@@ -187,11 +187,12 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             if self.features is not None and not self.features.is_adapted:
                 self.features.adapt(rows.x)
             rows, validation = self._encoded(rows), validation and self._encoded(validation)
-            self._use_plan(self._choose_plan(rows, bonds, backup_dir))
-            assert self.plan is not None
-            solve = self._remembered_solver(self.plan, backup_dir)
+            plan, starts, guides = self._choose_plan(rows, bonds, backup_dir)
+            starts = starts if warm_starts is None else warm_starts
+            self._use_plan(plan)
+            solve = self._remembered_solver(plan, backup_dir)
             layers = self.stack.grow(
-                rows, solve, self._folds(rows, bonds), warm_starts, placement_of(self)
+                rows, solve, self._folds(rows, bonds), starts, placement_of(self), guides
             )
             return self._report(layers, rows, validation, callbacks, verbose)
 
@@ -208,17 +209,19 @@ class LayerwiseModel(ReplacesLayers, Classifier):
             return None
         return stratified_folds(rows.labels, self.score_folds, self.seed + 1, bonds)
 
-    def _choose_plan(self, rows: Rows, bonds: Bonds, backup_dir: Any) -> Plan:
+    def _choose_plan(self, rows: Rows, bonds: Bonds, backup_dir: Any) -> tuple[Plan, dict, dict]:
+        """Return the plan, and the starts and guides that it leaves for `Stack.grow`."""
         plan, open_settings = self._first_plan(int((rows.weights > 0).sum()), self._width)
         if not open_settings:
-            return plan
+            return plan, {}, {}
         folds = self._folds(rows, bonds)
 
         def prepare(plan: Plan) -> tuple[Stack, Solve, Any]:
             return self._new_stack(plan), self._remembered_solver(plan, backup_dir, True), folds
 
         selection = Selection(rows, bonds, prepare, self.seed, placement_of(self))
-        return selection.choose(plan, open_settings)
+        plan = selection.choose(plan, open_settings)
+        return plan, next(iter(selection.starts), {}), selection.guides
 
     def _report(
         self, layers: Iterator, rows: Rows, validation: Rows | None, callbacks: Any, verbose: Any

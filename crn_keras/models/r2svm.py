@@ -15,6 +15,8 @@ from crn_keras.stacking.selection import MOST_DEPTH, Plan
 
 _NARROW = 256
 _LARGEST_SHIFT = 2.0
+# A standardised row's squared length is its width, and the best C falls with that.
+_C_TIMES_WIDTH = 20
 
 
 @serializable
@@ -102,7 +104,7 @@ class R2SVM(SVMLayerwiseModel):
             widened = int(np.clip(rows // 4, _NARROW, 4 * _NARROW)) if narrow else 0
         plan = {
             "depth": self.depth or MOST_DEPTH,
-            "C": self.C or (1.0 if widened else 0.1),
+            "C": self.C or (1.0 if widened else min(0.1, _C_TIMES_WIDTH / width)),
             "width": widened,
             "gain": self.gain or 2.0,
         }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from crn_keras.numerics.blocks import RowStore
 from crn_keras.numerics.placement import Placement
 from crn_keras.numerics.validation import Bonds, held_out_masks, smoothed_accuracy
 from crn_keras.stacking.stack import Rows, Solve, Stack
@@ -32,6 +33,10 @@ class Selection:
         prepare: From a plan to an untrained stack, its solver and the folds for its scores.
         seed: Fixes the held-out rows.
         placement: The workers and devices that solve.
+
+    Attributes:
+        starts: For each fold, solutions of the best plan so far; see `Stack.grow`.
+        guides: Its scores. Both shorten the solves of the stacks that follow.
     """
 
     def __init__(
@@ -48,7 +53,8 @@ class Selection:
             for mask in held_out_masks(rows.labels, seed, most_rows=10_000, bonds=bonds)
             if rows.weights[mask].any() and rows.weights[~mask].any()
         ]
-        self._starts: list[dict] = [{} for _ in self.masks]
+        self.starts: list[dict] = [{} for _ in self.masks]
+        self.guides: dict[int, RowStore] = {}
         self._probed: dict[tuple, float] = {}
         self._stacks: list[Stack] = []
 
@@ -73,12 +79,16 @@ class Selection:
 
     def _climb(self, plan: Plan, name: str) -> Plan:
         for factor in (_FACTORS[name], 1 / _FACTORS[name]):
-            start = plan
+            start = moved = plan
+            # Once C fits all training rows the score is flat, and may rise only much lower down.
+            crosses_flats = name == "C" and factor < 1
             for _ in range(_MOST_MOVES):
-                moved = {**plan, name: float(f"{plan[name] * factor:.6g}")}
-                if self._probe(plan) + _WORTHWHILE >= self._probe(moved):
+                moved = {**moved, name: float(f"{moved[name] * factor:.6g}")}
+                lead = -self._probe(plan) + self._probe(moved)
+                if lead > _WORTHWHILE:
+                    plan = moved
+                elif not crosses_flats or lead < -self._luck(self._probe(plan)) / 4:
                     break
-                plan = moved
             if plan is not start:
                 break
         return plan
@@ -86,8 +96,11 @@ class Selection:
     def _probe(self, plan: Plan) -> float:
         key = tuple(plan.values())
         if key not in self._probed:
-            curve = list(self._curve({**plan, "depth": min(plan["depth"], _PROBE_DEPTH)}))
-            self._probed[key] = max(curve[-2:])
+            kept = [*map(dict, self.starts)], dict(self.guides)
+            score = max(self._curve({**plan, "depth": min(plan["depth"], _PROBE_DEPTH)}))
+            if self._probed and score <= max(self._probed.values()) + _WORTHWHILE:
+                self.starts, self.guides = kept
+            self._probed[key] = score
         return self._probed[key]
 
     def _best_depth(self, plan: Plan) -> int:
@@ -110,11 +123,11 @@ class Selection:
         """Yield the held-out score at each depth, growing one stack for each fold side by side."""
         self._free_stacks()
         growing = []
-        for mask, starts in zip(self.masks, self._starts, strict=True):
+        for mask, starts in zip(self.masks, self.starts, strict=True):
             stack, solve, folds = self.prepare(plan)
             self._stacks.append(stack)
             rows = self.rows._replace(weights=self.rows.weights * ~mask)
-            growing.append(stack.grow(rows, solve, folds, starts, self.placement))
+            growing.append(stack.grow(rows, solve, folds, starts, self.placement, self.guides))
         held_out = np.concatenate([np.flatnonzero(mask) for mask in self.masks])
         for level in zip(*growing, strict=True):
             parts = (scores[mask] for (scores, _), mask in zip(level, self.masks, strict=True))

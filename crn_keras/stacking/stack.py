@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from crn_keras.layers import RecursiveProjection, Standardization, SVMHead
+from crn_keras.layers import RandomFeatures, RecursiveProjection, Standardization, SVMHead
 from crn_keras.layers.svm_head import one_column_a_class
 from crn_keras.numerics.blocks import (
     RowStore,
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
         return Rows(*(subset(part, rows) for part in self))
 
 
-# From a design and labels, with the keywords `sample_weight` and `start`, to a solution.
+# From a design and labels, with the keywords of `solve_least_squares`, to a solution.
 Solve = Callable[..., Solution]
 
 
@@ -114,6 +114,7 @@ class Stack(keras.layers.Layer):
         folds: np.ndarray | None = None,
         starts: dict | None = None,
         placement: Placement = ALONE,
+        guides: dict[int, RowStore] | None = None,
     ) -> Iterator[tuple[RowStore, Solution]]:
         """Train the heads in turn, and yield each one's scores on the rows with its solution.
 
@@ -127,8 +128,9 @@ class Stack(keras.layers.Layer):
                 head that was trained without that row's fold.
             starts: Solutions from a similar stack. They are used and then replaced.
             placement: Every worker passes the same rows, and solves with its share of them.
+            guides: A similar stack's scores of the same rows, by level. Used and then replaced.
         """
-        starts = {} if starts is None else starts
+        starts, guides = {} if starts is None else starts, {} if guides is None else guides
         for layer in self.front:
             if isinstance(layer, Standardization):
                 layer.adapt(rows.x)
@@ -138,13 +140,15 @@ class Stack(keras.layers.Layer):
         previous = factor = None
         for level, (mixer, head) in enumerate(zip(self.mixers, self.heads, strict=True)):
             self._build_level(level, (None, rows.x.shape[1]))
-            if isinstance(mixer, RecursiveProjection):
+            if level:
                 kernels = [one_column_a_class(head.kernel) for head in self.heads[:level]]
                 sample = np.arange(0, len(rows.x), 1 + len(rows.x) // 2048)
                 mixer.adapt(np.hstack([scores[sample] for scores in earlier]), kernels)
-            width = head.kernel.shape[0]
+            blocks = self._head_inputs(own.x, [subset(scores, share) for scores in earlier])
+            basis = None if level else self._basis_of_data()
+            width = head.kernel.shape[0] if basis is None else basis.shape[1]
             design = Design(
-                self._head_inputs(own.x, [subset(scores, share) for scores in earlier]),
+                blocks if basis is None else (block @ basis for block in blocks),
                 (len(own.x), width),
                 on_disk=is_on_disk(rows.x),
                 placement=placement,
@@ -157,11 +161,19 @@ class Stack(keras.layers.Layer):
             )
             design.factor, factor = factor if alike else None, None
             start = starts.get((level, width), previous if alike else None)
+            guide = guides.get(level, earlier[-1] if alike else None)
             starts[level, width] = previous = solution = solve(
-                design, own.labels, sample_weight=own.weights, start=start
+                design,
+                own.labels,
+                sample_weight=own.weights,
+                start=start,
+                similar_scores=None if guide is None else subset(guide, share),
             )
-            head.set_weights([solution.weights, solution.intercepts])
-            scores = self._joined(_class_scores(design, solution), rows.x, placement)
+            weights = solution.weights if basis is None else basis @ solution.weights
+            head.set_weights([weights, solution.intercepts])
+            guides[level] = scores = self._joined(
+                _class_scores(design, solution), rows.x, placement
+            )
             earlier.append(scores)
             if folds is not None and level + 1 < len(self.heads):
                 earlier[-1] = self._held_out_scores(design, rows, solve, solution, folds)
@@ -169,6 +181,12 @@ class Stack(keras.layers.Layer):
             del design
             self.depth_in_use.assign(level + 1)
             yield scores, solution
+
+    def _basis_of_data(self) -> np.ndarray | None:
+        """Widened data varies in few directions, and the first head's optimum lies among them."""
+        if not (self.front and isinstance(self.front[-1], RandomFeatures)):
+            return None
+        return np.linalg.qr(self.front[-1].kernel.numpy().T)[0]
 
     def follow(self, x: RowStore) -> Iterator[RowStore]:
         """Yield each head's scores on other rows, keeping step with `grow`."""

@@ -180,3 +180,33 @@ def test_no_radius_is_given_behind_a_patch_coder():
     model = fit(LinearSVM(3, features=PatchCoder(4, name="culprit")), images, Y[:30])
     with pytest.raises(ValueError, match="culprit"):
         certify(model, images)
+
+
+def test_a_widened_first_layer_is_the_svm_on_all_its_features():
+    model = fit(R2SVM(3, depth=1, C=0.1, width=40, gain=1.0, tolerance=1e-9, seed=0))
+    standardise, widen = model.stack.front
+    wide = as_array(widen(standardise(X))).astype(np.float64)
+    expected = liblinear(wide).decision_function(wide)
+    np.testing.assert_allclose(model.predict(X, verbose=0), expected, atol=2e-3)
+
+
+def noisy_copies(rows, seed):
+    """Classes in a few strong directions, among hundreds of weak ones for a large C to fit."""
+    x, y = blobs(2000, 8, 3, spread=0.5)
+    random, mix = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(8, 600))
+    return (x @ mix + 2 * random.normal(size=(2000, 600)))[rows], y[rows]
+
+
+def test_the_search_for_c_crosses_the_values_that_all_fit_the_training_rows():
+    x, y = noisy_copies(slice(120), seed=1)
+    chosen, large = fit(LinearSVM(3, C=None, seed=0), x, y), fit(LinearSVM(3, C=0.1), x, y)
+    others = noisy_copies(slice(120, None), seed=2)
+    assert chosen.plan["C"] < 1e-3
+    assert accuracy(chosen, *others) > accuracy(large, *others) + 0.02
+
+
+def test_a_dcn_builds_on_its_earlier_modules_among_many_features():
+    x, y = blobs(1200, 400, 3, spread=0.15)
+    model = DCN(3, depth=8, hidden_units=24, C=0.1, gain=0.5, seed=0)
+    curve = model.fit(x, y, validation_split=0.3, verbose=0).history["val_accuracy"]
+    assert curve[-1] > curve[0] + 0.15
