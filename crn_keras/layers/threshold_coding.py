@@ -147,6 +147,8 @@ class PatchCoder(_ThresholdCoder):
         grid: Side of the pooling grid.
         contrast_epsilon: Added to a patch's variance, for pixels from 0 to 255. `adapt` rescales
             it to the range of the images.
+        square_root: Whether to take that of each average, so that a few strong patches count less.
+            The paper does not, but it gains about a point on photographs.
         threshold: Responses within this of zero are dropped.
         zca_epsilon: Added to the eigenvalues before whitening.
         seed: Fixes the codebook.
@@ -176,6 +178,7 @@ class PatchCoder(_ThresholdCoder):
         stride: int = 1,
         grid: int = 2,
         contrast_epsilon: float = 10.0,
+        square_root: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_codes, **kwargs)
@@ -183,6 +186,7 @@ class PatchCoder(_ThresholdCoder):
         self.stride = arguments.integer("stride", stride)
         self.grid = arguments.integer("grid", grid)
         self.contrast_epsilon = arguments.positive("contrast_epsilon", contrast_epsilon)
+        self.square_root = square_root
 
     def build(self, input_shape: tuple) -> None:
         places = [(side - self.patch_size) // self.stride + 1 for side in input_shape[1:3]]
@@ -237,11 +241,14 @@ class PatchCoder(_ThresholdCoder):
         responses = responses * ops.rsqrt(ops.add(variance, self.variance_floor))
         responses = ops.reshape(responses, (-1, self._pooling.shape[1], self.num_codes))
         pooled = [ops.matmul(self._pooling, codes) for codes in self._both_sides(responses)]
-        return ops.reshape(ops.concatenate(pooled, axis=2), (-1, self.grid**2 * 2 * self.num_codes))
+        joined = ops.reshape(
+            ops.concatenate(pooled, axis=2), (-1, self.grid**2 * 2 * self.num_codes)
+        )
+        return ops.sqrt(joined) if self.square_root else joined
 
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return (input_shape[0], self.grid**2 * 2 * self.num_codes)
 
     def get_config(self) -> dict[str, Any]:
-        options = ("patch_size", "stride", "grid", "contrast_epsilon")
+        options = ("patch_size", "stride", "grid", "contrast_epsilon", "square_root")
         return {**super().get_config(), **{name: getattr(self, name) for name in options}}

@@ -13,9 +13,9 @@ def coded(responses):
     return np.maximum(np.concatenate([responses, -responses], axis=-1) - 0.25, 0)
 
 
-@pytest.mark.parametrize(("images", "stride"), [(IMAGES, 1), (IMAGES[..., 0], 2)])
-def test_patch_features_equal_a_loop_over_patches(images, stride):
-    coder = PatchCoder(5, patch_size=4, stride=stride)
+@pytest.mark.parametrize(("images", "stride", "power"), [(IMAGES, 1, 1), (IMAGES[..., 0], 2, 2)])
+def test_patch_features_equal_a_loop_over_patches(images, stride, power):
+    coder = PatchCoder(5, patch_size=4, stride=stride, square_root=power == 2)
     coder.adapt(images)
     rows, columns = range(0, 8, stride), range(0, 10, stride)
     patches = np.array(
@@ -27,7 +27,7 @@ def test_patch_features_equal_a_loop_over_patches(images, stride):
     codes = coded(patches @ coder.filters.numpy() - coder.offsets.numpy())
     cells = [cell for band in np.array_split(codes, 2) for cell in np.array_split(band, 2, axis=1)]
     expected = np.concatenate([cell.mean(axis=(0, 1)) for cell in cells])
-    np.testing.assert_allclose(coder.encode(images)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(coder.encode(images)[0] ** power, expected, atol=1e-4)
 
 
 def test_patch_features_do_not_depend_on_the_range_of_pixels():
