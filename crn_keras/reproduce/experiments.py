@@ -12,9 +12,10 @@ class Row(NamedTuple):
         label: Its name in the table.
         preset: Its preset. For an RBF SVM, the one whose features it takes.
         published: The published figure in percent, if there is one.
-        changes: Options that overrule the preset's.
+        changes: Options that overrule the preset's, among them its `backbone` and `epochs`.
         is_rbf: Whether it is scikit-learn's kernel SVM.
         radius: The radius at which its certified accuracy is measured.
+        tuned: Which of `learning_rate` and `C` to choose on held-out training rows.
     """
 
     label: str
@@ -23,6 +24,7 @@ class Row(NamedTuple):
     changes: dict[str, Any] = {}  # noqa: RUF012
     is_rbf: bool = False
     radius: float | None = None
+    tuned: tuple[str, ...] = ()
 
 
 class Experiment(NamedTuple):
@@ -65,20 +67,27 @@ class Size(NamedTuple):
     bfloat16: bool = False
 
 
-def _crn_classifiers(data: str, softmax: float, svm: float, crn: float) -> list[Row]:
+def _crn_classifiers(
+    data: str, softmax: float, svm: float, crn: float, remark: str = ""
+) -> list[Row]:
     return [
         Row("Unconstrained, softmax", f"urn-softmax-{data}", softmax),
-        Row("Unconstrained, SVM", f"urn-svm-{data}", svm),
-        Row("CRN", f"crn-{data}", crn),
+        Row(f"Unconstrained, SVM{remark}", f"urn-svm-{data}", svm),
+        Row(f"CRN{remark}", f"crn-{data}", crn),
     ]
 
 
-def _gentle_classifiers(data: str) -> list[Row]:
-    """At the paper's rate and C, the summed hinges of 100 machines do not train."""
-    return [
-        Row("Unconstrained, SVM, rate 0.003, C = 100", f"urn-svm-{data}-gentle"),
-        Row("CRN, rate 0.003, C = 100", f"crn-{data}-gentle"),
+def _tuned_alike(backbone: str | None, radius: float) -> list[Row]:
+    """The paper's three classifiers, and ours, small enough to search on all rows of a data set."""
+    network = {"backbone": backbone, "hidden_units": (256, 128), "epochs": 25}
+    sgd, svm = network | {"learning_rate": 1e-2}, ("C", "learning_rate")
+    rows = [
+        Row("Unconstrained, softmax", "urn-softmax-cifar10", None, sgd, tuned=("learning_rate",)),
+        Row("Unconstrained, SVM", "urn-svm-cifar10", None, sgd | {"C": 100.0}, tuned=svm),
+        Row("CRN", "crn-cifar10", None, sgd | {"C": 100.0}, tuned=svm),
+        Row("CRN, our recipe, not tuned", "best-cifar10", None, network),
     ]
+    return [row._replace(radius=radius) for row in rows]
 
 
 def _our_crn(backbone: str) -> Row:
@@ -93,11 +102,12 @@ def _r2svm_classifiers(data: str, *published: float, suffix: str = "", free: boo
     """With `free`, settings that the presets fix are chosen on held-out rows."""
     linear, rbf, r2svm, dcn = published
     changes = {"C": None, "depth": None} if free else {}
+    small_dcn = {"gain": None, "hidden_units": 1024}
     return [
         Row(f"Linear SVM{suffix}", f"r2svm-{data}", linear, changes | _FIRST_LAYER),
         Row(f"RBF SVM{suffix}", f"linear-svm-{data}", rbf, is_rbf=True),
         Row(f"R2SVM{suffix}", f"r2svm-{data}", r2svm, changes),
-        Row(f"DCN{suffix}", f"dcn-{data}", dcn, changes | {"gain": None} if free else {}),
+        Row(f"DCN{suffix}", f"dcn-{data}", dcn, changes | small_dcn if free else {}),
     ]
 
 
@@ -109,6 +119,7 @@ def _certified(data: str, published: dict[float, float | None]) -> list[Row]:
 
 
 _ERROR, _ACCURACY, _CERTIFIED = ("error",), ("accuracy",), ("certified accuracy", "accuracy")
+_MANY_CLASSES = ", rate 0.003, C = 100"
 _TABLE_1 = (9.0, 8.9, 9.1, 9.0, 8.9, 8.8, 9.0)
 
 EXPERIMENTS = {
@@ -133,8 +144,7 @@ EXPERIMENTS = {
         "cifar100",
         _ERROR,
         [
-            *_crn_classifiers("cifar100", 35.8, 35.4, 34.4),
-            *_gentle_classifiers("cifar100"),
+            *_crn_classifiers("cifar100", 35.8, 35.4, 34.4, _MANY_CLASSES),
             _our_crn("vgg16"),
         ],
     ),
@@ -144,8 +154,7 @@ EXPERIMENTS = {
         "mit67",
         ("mean class accuracy",),
         [
-            *_crn_classifiers("mit67", 68.6, 68.5, 70.2),
-            *_gentle_classifiers("mit67"),
+            *_crn_classifiers("mit67", 68.6, 68.5, 70.2, _MANY_CLASSES),
             _our_crn("vgg16"),
         ],
     ),
@@ -180,6 +189,24 @@ EXPERIMENTS = {
             Row(f"CRN, our recipe, DINOv2 at {side} pixels", "best-cifar10", 8.8, changes)
             for side, changes in ((112, {"backbone": "dinov2-112"}), (140, {}))
         ],
+    ),
+    "cifar100-dinov2": Experiment(
+        "CIFAR-100 on a newer backbone, beside the CRN paper's best",
+        "cifar100",
+        _ERROR,
+        [Row("CRN, our recipe, DINOv2", "best-cifar100", 34.4)],
+    ),
+    "constraint-cifar10": Experiment(
+        "What the constraint does, with all tuned alike: DINOv2 features of CIFAR-10, radius 2",
+        "cifar10",
+        ("error", "certified accuracy"),
+        _tuned_alike("dinov2-140", 2.0),
+    ),
+    "constraint-mnist": Experiment(
+        "What the constraint does, with all tuned alike: MNIST pixels/255, radius 0.5",
+        "mnist",
+        ("error", "certified accuracy"),
+        _tuned_alike(None, 0.5),
     ),
     "r2svm-cifar10-few": Experiment(
         "R2SVM: CIFAR-10 from 25 images a class",

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from crn_keras import __version__, zoo
+from crn_keras.numerics.validation import held_out_masks
 from crn_keras.plumbing import arguments
 from crn_keras.plumbing.files import write_atomically
 from crn_keras.reproduce import datasets
@@ -24,6 +25,8 @@ from crn_keras.workflow.backup import Backup
 from crn_keras.workflow.splitting import hold_out
 
 logger = logging.getLogger(__name__)
+
+_FACTORS = {"C": 10.0, "learning_rate": 3.0}
 
 
 def run(
@@ -66,6 +69,7 @@ def run(
     results: dict[str, list[dict[str, Any]]] = {row.label: [] for row in rows}
     with _dtype_policy("mixed_bfloat16" if size.bfloat16 else "float32"):
         for row in rows:
+            row = _tuned(experiment, row, size, store)
             is_random = not row.is_rbf or experiment.rows_a_class
             for seed in range(size.seeds if is_random else 1):
                 result = _result(experiment, row, seed, size, store)
@@ -86,17 +90,45 @@ def _dtype_policy(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
+def _tuned(experiment: Experiment, row: Row, size: Size, store: FeatureStore) -> Row:
+    """Move each tuned option, in turn, for as long as that lowers the error on held-out rows."""
+
+    def error(row: Row) -> float:
+        found = _result(experiment, row._replace(radius=None), 0, size, store, is_trial=True)
+        return found.get("error", 100.0)
+
+    for name in row.tuned:
+        for factor in (_FACTORS[name], 1 / _FACTORS[name]):
+            start = row
+            while error(moved := _scaled(row, name, factor)) < error(row):
+                row = moved
+            if row is not start:
+                break
+        logger.info("%s: %s = %g", row.label, name, row.changes[name])
+    return row
+
+
+def _scaled(row: Row, name: str, factor: float) -> Row:
+    return row._replace(changes=row.changes | {name: float(f"{row.changes[name] * factor:.6g}")})
+
+
 def _result(
-    experiment: Experiment, row: Row, seed: int, size: Size, store: FeatureStore
+    experiment: Experiment,
+    row: Row,
+    seed: int,
+    size: Size,
+    store: FeatureStore,
+    is_trial: bool = False,
 ) -> dict[str, Any]:
-    """Return a stored result, or compute and store it."""
+    """Return a stored result, or compute and store it. A trial sees no test row."""
     preset = _preset_of(row, size)
     way = preset._replace(description=""), seed, size.bfloat16
-    identity = (__version__, store.digest, experiment.rows_a_class, way)
+    identity = (__version__, store.digest, experiment.rows_a_class, way, is_trial)
     name = hashlib.sha256(repr((identity, row.is_rbf, row.radius)).encode()).hexdigest()[:24]
     path = store.folder / "results" / f"{name}.json"
     if not path.exists():
         features = _rows_for(experiment, store.features(preset.backbone, preset.coder), seed)
+        features = _without_test_rows(features) if is_trial else features
         # Solves stay, since seeds and rows share their first layers.
         backup = Backup(store.folder / (name if preset.model == "crn" else "solves"), identity)
         if row.is_rbf:
@@ -116,7 +148,8 @@ def _preset_of(row: Row, size: Size) -> zoo.Preset:
     backbone = options.pop("backbone", preset.backbone)
     if preset.model == "crn":
         options["hidden_units"] = tuple(max(2, n // size.shrink) for n in options["hidden_units"])
-        fit["epochs"] = size.epochs or fit["epochs"]
+        fit["epochs"] = size.epochs or options.get("epochs", fit["epochs"])
+        options.pop("epochs", None)
     return preset._replace(options=options, fit=fit, backbone=backbone)
 
 
@@ -128,6 +161,12 @@ def _rows_for(experiment: Experiment, features: Features, seed: int) -> Features
         rows = np.sort(np.concatenate(drawn))
         return features._replace(x=x[rows], y=y[rows])
     return features
+
+
+def _without_test_rows(features: Features) -> Features:
+    (x, y), held_out = features[:2], held_out_masks(features.y, seed=0, folds=5)[0]
+    kept, others = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    return Features(x[kept], y[kept], x[others], y[others], features.num_classes, None)
 
 
 def _remarks(

@@ -49,11 +49,14 @@ _CRN_CLASSIFIERS = {
     "urn-softmax": ("unconstrained network under a softmax", "unconstrained_softmax"),
 }
 
+_MANY_CLASSES = {"learning_rate": 3e-3, "C": 100.0}
+
 
 def _crn_paper(data: str, classifier: str = "crn", remark: str = "", **options: Any) -> Preset:
     (table, classes, backbone), (name, recipe) = _CRN_DATA[data], _CRN_CLASSIFIERS[classifier]
     if classes > 10 and classifier != "urn-softmax":
-        name += " (it may diverge; see -gentle)"
+        # At the paper's rate and C, the summed hinges of that many machines diverge.
+        name, options = f"{name}, at a lower rate and a higher C", _MANY_CLASSES | options
     return Preset(
         f"CRN paper, {remark or f'{table}: {name}'}",
         "crn",
@@ -72,24 +75,16 @@ _CRN_PAPER = {
         for classifier in _CRN_CLASSIFIERS
     },
     **{
-        f"{classifier}-{data}-gentle": _crn_paper(
-            data,
-            classifier,
-            f"as {classifier}-{data}, with a rate and a C at which many classes train",
-            learning_rate=3e-3,
-            C=100.0,
-        )
-        for data in ("cifar100", "mit67")
-        for classifier in ("crn", "urn-svm")
-    },
-    **{
         f"crn-cifar10-{first}-{second}": _crn_paper(
             "cifar10", remark=f"table 1: widths {first} and {second}", hidden_units=(first, second)
         )
         for first, second in WIDTHS
     },
     **{
-        f"crn-cifar10-c-{C:g}": _crn_paper("cifar10", remark=f"figure 3: C = {C:g}", C=C)
+        # The penalty's curvature is 1 / C, so a higher rate than C diverges.
+        f"crn-cifar10-c-{C:g}": _crn_paper(
+            "cifar10", remark=f"figure 3: C = {C:g}", C=C, learning_rate=min(1e-2, C)
+        )
         for C in C_GRID
     },
     "crn-cifar10-every-step": _crn_paper(
@@ -99,7 +94,7 @@ _CRN_PAPER = {
 
 
 def _patches(codes: int, **options: float) -> dict[str, Any]:
-    return {"kind": "PatchCoder", "num_codes": codes, **options}
+    return {"kind": "PatchCoder", "num_codes": codes, "square_root": True, **options}
 
 
 def _frames(codes: int) -> dict[str, Any]:
@@ -107,18 +102,19 @@ def _frames(codes: int) -> dict[str, Any]:
 
 
 # Settings that are left out are chosen on held-out rows. On the widest features that takes hours,
-# so there they are fixed.
-_WIDE = {"C": 0.002, "depth": 5}
+# so there C is fixed, and for speech the depth too.
+_SPEECH = {"C": 0.002, "depth": 5}
+_WIDE_DCN = {"hidden_units": 4096, "depth": 4, "C": 0.02, "gain": 0.5}
 # Clean strokes need larger patches than photographs do, and hardly any whitening.
 _DIGIT_PATCHES = _patches(
     400, patch_size=10, grid=3, contrast_epsilon=3000.0, zca_epsilon=5.0, threshold=0.75
 )
 _R2SVM_DATA: dict[str, tuple[str, int, dict, dict]] = {
     "cifar10-50": ("CIFAR-10 with 50 codes", 10, _patches(50), {}),
-    "cifar10-1600": ("CIFAR-10 with 1,600 codes", 10, _patches(1600), _WIDE),
-    "mnist": ("MNIST, on our choice of patch codes", 10, _DIGIT_PATCHES, _WIDE),
-    "timit-2000": ("speech frames with 2,000 codes", 183, _frames(2000), _WIDE),
-    "timit-8000": ("speech frames with 8,000 codes", 183, _frames(8000), _WIDE),
+    "cifar10-1600": ("CIFAR-10 with 1,600 codes", 10, _patches(1600), {"C": 0.001}),
+    "mnist": ("MNIST, on our choice of patch codes", 10, _DIGIT_PATCHES, {"C": 0.002}),
+    "timit-2000": ("speech frames with 2,000 codes", 183, _frames(2000), _SPEECH),
+    "timit-8000": ("speech frames with 8,000 codes", 183, _frames(8000), _SPEECH),
 }
 
 
@@ -127,7 +123,7 @@ def _r2svm_paper(data: str, model: str, remark: str = "", **options: Any) -> Pre
     own = {
         "r2svm": {"width": 0, **fixed},
         "linear-svm": {"C": None},
-        "dcn": {"depth": fixed["depth"], "C": 1.0, "gain": 1.0} if fixed else {},
+        "dcn": _WIDE_DCN if fixed else {},
     }
     description = f"R2SVM paper, {description}: {remark or model}"
     return Preset(description, model, classes, {**own[model], **options}, coder=coder)
@@ -207,6 +203,7 @@ _OURS = {
         },
     ),
     "best-mnist": _on_features("MNIST, on the small CNN with shifted images", "small-cnn-shifted"),
+    "best-cifar100": _on_features("CIFAR-100, on DINOv2", "dinov2")._replace(num_classes=100),
     "best-cifar10": _on_features("CIFAR-10, on DINOv2 at 140 pixels", "dinov2-140"),
 }
 

@@ -56,6 +56,22 @@ def test_a_run_that_diverges_is_reported_and_the_others_go_on(tmp_path, monkeypa
     assert ["diverged" in line for line in str(table).splitlines()[-2:]] == [True, False]
 
 
+def test_options_are_tuned_without_the_test_rows(tmp_path, monkeypatch):
+    calls = []
+
+    def measure(preset, rows, *_):
+        C, rate = preset.options["C"], preset.options["learning_rate"]
+        calls.append((C, rate, len(rows.x) + len(rows.x_test)))
+        return {"error": abs(np.log(C / 10)) + abs(np.log(rate / 0.09))}
+
+    monkeypatch.setattr(running, "measure", measure)
+    options = {"data": stripes(tmp_path, "mnist", 90), "only": ["SVM"], "size": Size(seeds=1)}
+    reproduce.run("constraint-mnist", tmp_path, **options)
+    *trials, (C, rate, rows) = calls
+    assert (C, rate) == (10, 0.09) and rows > 90
+    assert [trial[2] for trial in trials] == [90] * 7
+
+
 def test_a_second_call_computes_only_what_is_new(tmp_path, monkeypatch):
     def run(seeds, rows=90):
         options = {"data": stripes(tmp_path, "cifar10", rows), "only": ["SVM, 50"]}

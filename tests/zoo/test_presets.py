@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import largest_hidden_norm
+from helpers import blobs, largest_hidden_norm
 
 import crn_keras
 from crn_keras import zoo
@@ -35,6 +35,14 @@ def drawn_scenes():
 def test_every_preset_makes_its_model_for_other_classes():
     for name in zoo.PRESETS:
         assert zoo.from_preset(name, load_weights=False, num_classes=3).num_classes == 3
+
+
+@pytest.mark.parametrize("name", ["crn-cifar10-c-0.0001", "crn-cifar100"])
+def test_the_papers_hardest_presets_do_not_diverge(name):
+    x, y = blobs(1000, 200, zoo.PRESETS[name].num_classes)
+    model = zoo.from_preset(name, hidden_units=(128, 128))
+    losses = model.fit(3 * np.maximum(x, 0), y, epochs=4, batch_size=64, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
 
 
 def test_six_models_ship_within_8_mb_each():
