@@ -11,6 +11,8 @@ from crn_keras.numerics.clipping import clip_singular_values
 from crn_keras.plumbing import arguments
 from crn_keras.runtime.internals import moving_averages
 
+__all__ = ["SVDProjection"]
+
 
 class SVDProjection(keras.callbacks.Callback):
     """Projects the kernels of `ContractiveDense` layers on a schedule, in place of every step.
@@ -26,7 +28,11 @@ class SVDProjection(keras.callbacks.Callback):
     Example:
 
     ```python
-    model.fit(x, y, callbacks=[SVDProjection(every="epoch")])
+    from crn_keras import layers, losses
+
+    own = keras.Sequential([layers.ContractiveDense(32), layers.SVMHead(10)])
+    own.compile("sgd", losses.SVMLoss())
+    own.fit(x, y, callbacks=[SVDProjection(every="epoch")])
     ```
 
     Reference:

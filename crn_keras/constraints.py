@@ -10,6 +10,8 @@ from crn_keras.numerics.norms import is_contraction
 from crn_keras.runtime.backend import StepFlag, Tensor, as_tensor, serializable
 from crn_keras.runtime.internals import moving_averages, running
 
+__all__ = ["Contraction", "EachContraction"]
+
 
 @serializable
 class Contraction(keras.constraints.Constraint):
@@ -24,7 +26,7 @@ class Contraction(keras.constraints.Constraint):
 
     ```python
     keras.layers.Dense(64, kernel_constraint=Contraction())
-    contractive_kernel = Contraction()(kernel)
+    print(Contraction()(np.diag([3.0, 0.5])))  # singular values 1 and 0.5
     ```
 
     Reference:
@@ -59,7 +61,14 @@ class Contraction(keras.constraints.Constraint):
 
 @serializable
 class EachContraction(Contraction):
-    """`Contraction` for each kernel in a stack of shape `(members, inputs, units)`."""
+    """`Contraction` for each kernel in a stack of shape `(members, inputs, units)`.
+
+    Example:
+
+    ```python
+    kernels = EachContraction()(np.ones((5, 8, 4), "float32"))
+    ```
+    """
 
     rank = 3
 

@@ -15,6 +15,8 @@ from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, as_tensor, never_compiled, serializable
 from crn_keras.runtime.watching import WatchesModel
 
+__all__ = ["HardMarginLoss", "RadiusLoss", "SVMLoss", "SoftmaxLoss"]
+
 # Takes the true class out of a minimum over classes; small enough to survive further arithmetic.
 _FAR = 1e9
 
@@ -32,7 +34,7 @@ class SVMLoss(keras.losses.Loss):
     Example:
 
     ```python
-    model.compile("sgd", SVMLoss(squared=True))
+    crn_keras.models.CRN(10).compile("sgd", SVMLoss(squared=True))
     ```
 
     Reference:
@@ -61,7 +63,14 @@ class SVMLoss(keras.losses.Loss):
 
 @serializable
 class SoftmaxLoss(keras.losses.Loss):
-    """Cross-entropy on raw scores, for the paper's softmax baseline."""
+    """Cross-entropy on raw scores, for the paper's softmax baseline.
+
+    Example:
+
+    ```python
+    print(SoftmaxLoss()(y, model(x)))
+    ```
+    """
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         scores = one_column_a_class(y_pred)
@@ -120,7 +129,7 @@ class RadiusLoss(_GeometricLoss):
     Example:
 
     ```python
-    model.compile("adam", RadiusLoss(0.5))
+    print(RadiusLoss(2.0, model=model)(y, model(x)))  # in `compile` it finds the model
     ```
     """
 
@@ -176,6 +185,12 @@ class HardMarginLoss(_GeometricLoss):
         model: The model whose last layer holds `w`. Needed in a loop of your own, or if
             the model has no `SVMHead` or `ContractiveDense`.
         softness: Width of the soft minimum, as a share of the batch's mean distance.
+
+    Example:
+
+    ```python
+    print(HardMarginLoss(model=model)(y, model(x)))  # in `compile` it finds the model
+    ```
 
     Reference:
         An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",

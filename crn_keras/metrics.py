@@ -19,6 +19,8 @@ from crn_keras.runtime.backend import Tensor, is_readable, run_eagerly_if_possib
 from crn_keras.runtime.internals import set_direction
 from crn_keras.runtime.watching import WatchesModel
 
+__all__ = ["Accuracy", "CertifiedAccuracy", "OnProbabilities"]
+
 # Keras's metrics that cut probabilities at thresholds, and take no class indices.
 _NEED_PROBABILITIES = tuple(
     getattr(keras.metrics, name)
@@ -36,6 +38,12 @@ class Accuracy(keras.metrics.Mean):
     """The share of rows whose top score is that of their label.
 
     Unlike Keras's `"accuracy"` it understands -1/+1 labels and a single margin output.
+
+    Example:
+
+    ```python
+    print(Accuracy()(y, model(x)))
+    ```
     """
 
     def __init__(self, name: str = "accuracy", dtype: Any = None) -> None:
@@ -62,7 +70,7 @@ class OnProbabilities(keras.Metric):
     Example:
 
     ```python
-    model.compile("sgd", SVMLoss(), metrics=[OnProbabilities(keras.metrics.AUC())])
+    crn_keras.models.CRN(2).compile(metrics=[OnProbabilities(keras.metrics.AUC())])
     ```
     """
 
@@ -121,7 +129,8 @@ class CertifiedAccuracy(WatchesModel, keras.metrics.Metric):
     Example:
 
     ```python
-    model.compile("adam", SVMLoss(), metrics=[CertifiedAccuracy(0.5)])
+    print(CertifiedAccuracy(2.0, model=model)(y, model(x)))
+    crn_keras.models.CRN(10).compile(metrics=[CertifiedAccuracy(2.0)])
     ```
     """
 

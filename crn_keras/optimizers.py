@@ -12,6 +12,8 @@ from crn_keras.plumbing import arguments
 from crn_keras.runtime.backend import Tensor, as_tensor, cond, serializable
 from crn_keras.runtime.internals import slot_of
 
+__all__ = ["TangentAdam", "TangentMuon"]
+
 # The share of the momentum's normal part that each refresh adds to the running estimate.
 _FORCE_GAIN = 0.3
 # A step of `TangentMuon` turns a kernel by this many times the learning rate, in radians.
@@ -125,6 +127,12 @@ class TangentAdam(TangentOptimizer):
         refresh_every: Steps between refreshes.
         beta_1: Decay of the momentum.
         beta_2: Decay of the second moment.
+
+    Example:
+
+    ```python
+    crn_keras.models.CRN(10).compile(TangentAdam(7e-3, refresh_every=3))
+    ```
     """
 
     def __init__(
@@ -188,7 +196,7 @@ class TangentMuon(TangentOptimizer):
     Example:
 
     ```python
-    model.compile(TangentMuon(3e-3), RadiusLoss(0.5))
+    crn_keras.models.CRN(10).compile(TangentMuon(3e-3))
     ```
 
     Reference:

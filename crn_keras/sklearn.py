@@ -27,6 +27,8 @@ from crn_keras.feeding.reading import checked_weights
 from crn_keras.numerics.validation import Bonds
 from crn_keras.workflow.splitting import comparing_encoder, in_one_order
 
+__all__ = ["CRNClassifier", "R2SVMClassifier"]
+
 # Rows are scored in blocks of one size, so a row's scores do not depend on its neighbours.
 _BLOCK_ROWS = 256
 # Either type stays as it is, and anything else becomes the first.
@@ -180,9 +182,10 @@ class CRNClassifier(_Classifier):
     Example:
 
     ```python
-    classifier = CRNClassifier().fit(X, y)
-    labels, radii, unit = classifier.certify(X)
-    headroom = classifier.headroom(X, {"age": 2, "income": "5%", "plan": "any"})
+    rows = table[["alcohol", "proline"]]
+    classifier = CRNClassifier(epochs=5).fit(rows, table.target)
+    labels, radii, unit = classifier.certify(rows)
+    headroom = classifier.headroom(rows, {"alcohol": 0.2, "proline": "5%"})
     ```
     """
 
@@ -226,6 +229,12 @@ class R2SVMClassifier(_Classifier):
         depth: Number of stacked SVMs.
         class_weight: A weight for each label, or `"balanced"`.
         random_state: Fixes the result.
+
+    Example:
+
+    ```python
+    labels = R2SVMClassifier(C=1.0, depth=1).fit(x, y).predict(x)
+    ```
     """
 
     _model = "r2svm"

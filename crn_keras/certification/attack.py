@@ -28,6 +28,12 @@ class Attack(NamedTuple):
         distance: An upper bound on each row's true margin; infinity where nothing was found.
         example: The inputs at those distances; the row itself where nothing was found. For several
             inputs they are arranged as the model takes them.
+
+    Example:
+
+    ```python
+    distance, example = minimum_norm_attack(model, x[:5], steps=3)
+    ```
     """
 
     distance: np.ndarray
@@ -52,6 +58,13 @@ def minimum_norm_attack(
         rivals: How many of the runner-up classes to try.
         movable: 1 for each feature that may change and 0 for the rest, over all inputs in turn. By
             default all may, except the categories and missing-cell flags of a table.
+
+    Example:
+
+    ```python
+    attack = minimum_norm_attack(model, x[:5])
+    assert (attack.distance >= certify(model, x[:5]).radius).all()
+    ```
     """
     classifier = forward.classifier_of(model)
     if movable is None:

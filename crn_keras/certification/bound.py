@@ -62,6 +62,18 @@ class Bound:
         error: `(a, b)`: the computed tensor is within `a * d + b` of the exact one.
         reach: Up to this `d` nothing has overflowed.
         centre: The flat tensor at the centre, while it is still a model's input.
+
+    Example:
+
+    ```python
+    class Halving(keras.layers.Layer):
+        def call(self, inputs):
+            return inputs / 2
+
+    @register_bound(Halving)
+    def halving_bound(layer, inputs: Bound) -> Bound:
+        return inputs.through(slope=0.5)
+    ```
     """
 
     shape: Shape

@@ -33,6 +33,12 @@ def within_tolerance_attack(
         x: Rows, as for `certify`.
         tolerance: As for `headroom`.
         starts: How many searches there are for each row.
+
+    Example:
+
+    ```python
+    is_flipped = within_tolerance_attack(model, x[:5], "10%")
+    ```
     """
     box = needed_box(model, tolerance)
     flipped, search = [np.zeros(0, bool)], None

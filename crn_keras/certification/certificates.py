@@ -33,6 +33,13 @@ class Certificate(_Columns):
         label: The predicted class index of each row; from an estimator, the label itself.
         radius: No change to a row with an L2 norm below its radius changes its label.
         unit: What the radius is measured in.
+
+    Example:
+
+    ```python
+    certificate = certify(model, x)
+    print(certificate.accuracy(y), certificate.accuracy(y, radius=2.0))
+    ```
     """
 
     class_names: tuple[str, ...] = ()
@@ -68,6 +75,12 @@ class Margin(NamedTuple):
         svm_bound: `1 / ||w||` of equation 20 for the longest one-vs-rest `w`, in input units.
         functional: The smallest `y f(x)`. Equation 20 assumes that it is at least 1; in general
             the bound that holds is `functional * svm_bound`.
+
+    Example:
+
+    ```python
+    certified, svm_bound, functional = training_margin(model, x, y)
+    ```
     """
 
     certified: float
@@ -130,7 +143,7 @@ def headroom(model: keras.Model, x: Any, tolerance: Any = None) -> np.ndarray:
     Example:
 
     ```python
-    is_safe = headroom(model, table, {"age": 2, "income": "5%", "plan": "any"}) >= 1
+    is_safe = headroom(model, x, {20: 2, 21: "5%"}) >= 1
     ```
     """
     box = needed_box(model, tolerance)
@@ -161,7 +174,14 @@ def certified_batches(
 
 
 def training_margin(model: keras.Model, x: Any, y: Any) -> Margin:
-    """Return the certified margin of a training set beside the SVM's bound on it (equation 20)."""
+    """Return the certified margin of a training set beside the SVM's bound on it (equation 20).
+
+    Example:
+
+    ```python
+    print(training_margin(model, x, y).certified)
+    ```
+    """
     parts = list(certified_batches(model, forward.input_batches(model, x)))
     certificate, scores = _joined(model, parts), np.concatenate([part.scores for part in parts])
     truth = certificate.as_labels(np.asarray(y))

@@ -75,6 +75,12 @@ def lipschitz_bound(model: keras.Model, input_shape: Sequence | None = None) -> 
 
     Raises:
         ValueError: A layer has no known bound.
+
+    Example:
+
+    ```python
+    print(lipschitz_bound(model))
+    ```
     """
     is_one_shape = input_shape is not None and not keras.tree.is_nested(input_shape[0])
     graph = Graph(model, [input_shape] if is_one_shape else input_shape)  # type: ignore[list-item]

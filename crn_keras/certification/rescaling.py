@@ -36,6 +36,14 @@ def to_contractive(model: keras.Model) -> keras.Sequential:
 
     Raises:
         ValueError: A hidden layer does not commute with scaling. The message names it.
+
+    Example:
+
+    ```python
+    dense = keras.layers.Dense
+    plain = keras.Sequential([keras.Input((64,)), dense(32, "relu"), dense(10)])
+    print(certify(to_contractive(plain), x).radius.mean())
+    ```
     """
     graph = Graph(model)
     head = Head.of(graph)

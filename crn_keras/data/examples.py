@@ -19,6 +19,13 @@ class Examples:
         names: Those of an array's columns, if they have any.
         bonds: What keeps rows from being split at random.
         weights: One for each row, if they do not count alike.
+
+    Example:
+
+    ```python
+    examples = load("digits").train
+    print(examples.x.shape, examples.take(np.arange(3)).labels)
+    ```
     """
 
     x: Any
@@ -52,6 +59,13 @@ class Layout:
         width: The number of features in an array's rows.
         group: The column that keeps rows together.
         time: The column that orders them.
+
+    Example:
+
+    ```python
+    table.to_csv("wine.csv", index=False)
+    print(load("wine.csv", label="target").layout.columns)
+    ```
     """
 
     label: str | None = None
@@ -65,7 +79,15 @@ class Layout:
 
 @dataclass(frozen=True)
 class Splits:
-    """A data set: its training rows, its test rows if it has any, and remarks on reading it."""
+    """A data set: its training rows, its test rows if it has any, and remarks on reading it.
+
+    Example:
+
+    ```python
+    splits = load("digits")
+    print(len(splits.train), splits.test, splits.notes)
+    ```
+    """
 
     train: Examples
     test: Examples | None = None

@@ -68,6 +68,13 @@ def load(
 
     Raises:
         ValueError: The data cannot be read. The message names the source and the cause.
+
+    Example:
+
+    ```python
+    table.to_csv("wine.csv", index=False)
+    examples = load("wine.csv", label="target").train
+    ```
     """
     label, sheet = (None if each is None else str(each) for each in (label, sheet))
     with _naming(source):
@@ -86,6 +93,14 @@ def read_batches(
 
     A table comes piece by piece, indexed by the rows' numbers: from 1 below the header, empty rows
     included.
+
+    Example:
+
+    ```python
+    table.to_csv("wine.csv", index=False)
+    for rows in read_batches("wine.csv", like=load("wine.csv", label="target").layout):
+        print(rows.shape)
+    ```
     """
     with _naming(source):
         found = _open(source, _Request(None, encoding, sheet, like, needs_labels=False))

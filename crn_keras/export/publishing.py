@@ -52,6 +52,12 @@ def to_serving(
     Raises:
         ValueError: The model is compiled for regression.
         ExportError: The export fails the check. Nothing is published.
+
+    Example:
+
+    ```python
+    version = to_serving(model, "serving/digits", class_names=list("0123456789"))
+    ```
     """
     return _export(to_serving, _write_version, model, folder, class_names, tolerance)
 
@@ -74,6 +80,8 @@ def to_onnx(
     Example:
 
     ```python
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(to_onnx(model, "exported"))
     labels, radii = session.run(["label", "radius"], {"features": x})
     ```
@@ -93,6 +101,8 @@ def to_litert(
     Example:
 
     ```python
+    from ai_edge_litert.interpreter import Interpreter
+
     interpreter = Interpreter(str(to_litert(model, "exported")))
     radii = interpreter.get_signature_runner()(features=x)["radius"]
     ```

@@ -16,7 +16,17 @@ _COARSE_SHARE = 0.01
 
 
 class ExportError(ValueError):
-    """An export would fail in the server, or answer differently from the Keras model."""
+    """An export would fail in the server, or answer differently from the Keras model.
+
+    Example:
+
+    ```python
+    try:
+        to_serving(model, "serving/digits")
+    except ExportError as error:
+        print("Nothing was published:", error)
+    ```
+    """
 
 
 def verify(folder: Path, signature: Signature) -> None:

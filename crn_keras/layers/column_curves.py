@@ -64,7 +64,7 @@ class ColumnCurves(keras.layers.Layer):
 
     ```python
     curves = ColumnCurves(members=5, categories=[3])
-    curves.adapt(rows, labels)
+    curves.adapt(np.column_stack([x[:, 20], y % 3]), y)
     ```
 
     Reference:

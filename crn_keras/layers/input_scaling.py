@@ -20,6 +20,14 @@ class InputScaling(keras.layers.Layer):
 
     Input and output shape:
         `(batch, features)`.
+
+    Example:
+
+    ```python
+    scaling = InputScaling()
+    scaling.adapt(x)
+    scaled = scaling(x)
+    ```
     """
 
     # The root-mean-square norm of adapted outputs, which learning rates for biases are tuned to.

@@ -28,6 +28,12 @@ class MaxMin(keras.layers.Layer):
     Input and output shape:
         `(..., units)`.
 
+    Example:
+
+    ```python
+    print(MaxMin()(np.array([[1.0, 4.0, 3.0, 2.0]])))
+    ```
+
     Reference:
         Anil, Lucas and Grosse, "Sorting Out Lipschitz Function Approximation", ICML 2019.
     """

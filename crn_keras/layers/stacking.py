@@ -20,6 +20,14 @@ class Standardization(keras.layers.Layer):
 
     Input and output shape:
         `(batch, features)`.
+
+    Example:
+
+    ```python
+    standardise = Standardization()
+    standardise.adapt(x)
+    standardised = standardise(x)
+    ```
     """
 
     def build(self, input_shape: tuple) -> None:
@@ -53,6 +61,13 @@ class RecursiveProjection(keras.layers.Layer):
         largest_shift: If given, `adapt` shrinks `W` where the root mean square of the shift
             would exceed this. Many classes otherwise saturate the sigmoid.
         seed: Fixes `W`.
+
+    Example:
+
+    ```python
+    scores = model.predict(x, verbose=0)
+    shifted = RecursiveProjection(0.1, seed=0)([x / 16, scores])
+    ```
 
     Reference:
         Vinyals, Jia, Deng and Darrell, "Learning with Recursive Perceptual Representations",
@@ -119,6 +134,12 @@ class RandomFeatures(keras.layers.Layer):
         gain: The standard deviation of each output, and of the biases, for unit inputs.
         activation: Applied to the result.
         seed: Fixes the map.
+
+    Example:
+
+    ```python
+    wide = RandomFeatures(256, activation="sigmoid", seed=0)(x / 16)
+    ```
     """
 
     def __init__(

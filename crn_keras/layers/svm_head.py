@@ -31,6 +31,12 @@ class SVMHead(keras.layers.Layer):
     Output shape:
         `(batch, num_classes)`.
 
+    Example:
+
+    ```python
+    keras.Sequential([keras.Input((64,)), ContractiveDense(32), SVMHead(10, C=100.0)])
+    ```
+
     Reference:
         An et al., "Contractive Rectifier Networks for Nonlinear Maximum Margin Classification",
         ICCV 2015, equation 21.

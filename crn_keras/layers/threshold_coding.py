@@ -102,6 +102,14 @@ class VectorCoder(_ThresholdCoder):
 
     Output shape:
         `(batch, 2 * num_codes)`.
+
+    Example:
+
+    ```python
+    coder = VectorCoder(20)
+    coder.adapt(x)
+    features = coder.encode(x)
+    ```
     """
 
     def build(self, input_shape: tuple) -> None:
@@ -162,7 +170,9 @@ class PatchCoder(_ThresholdCoder):
     Example:
 
     ```python
-    R2SVM(10, features=PatchCoder(50)).fit(images, labels)
+    coder = PatchCoder(10, patch_size=4, square_root=True)
+    coder.adapt(images)
+    features = coder.encode(images)
     ```
 
     Reference:
@@ -179,9 +189,14 @@ class PatchCoder(_ThresholdCoder):
         grid: int = 2,
         contrast_epsilon: float = 10.0,
         square_root: bool = False,
+        threshold: float = 0.25,
+        zca_epsilon: float = 0.1,
+        seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(num_codes, **kwargs)
+        super().__init__(
+            num_codes, threshold=threshold, zca_epsilon=zca_epsilon, seed=seed, **kwargs
+        )
         self.patch_size = arguments.integer("patch_size", patch_size, minimum=2)
         self.stride = arguments.integer("stride", stride)
         self.grid = arguments.integer("grid", grid)

@@ -80,9 +80,9 @@ class CRN(ProjectsBetweenSteps, MultiWorkerFit, Classifier):
     Example:
 
     ```python
-    model = CRN(num_classes=10, hidden_units=(512, 256), radius=0.5)
-    model.fit(x, y, epochs=10, batch_size=256)
-    certificate = crn_keras.certify(model, x)
+    crn = CRN(num_classes=10, hidden_units=(64,), radius=4.0)
+    crn.fit(x, y, epochs=5, batch_size=64)
+    certificate = crn_keras.certify(crn, x)
     ```
 
     Reference:

@@ -36,6 +36,12 @@ class DCN(LayerwiseModel):
     Output shape:
         `(batch, num_classes)`, also for two classes.
 
+    Example:
+
+    ```python
+    DCN(10, depth=3, hidden_units=128, C=1.0, gain=1.0).fit(x, y)
+    ```
+
     Reference:
         Deng and Yu, "Deep Convex Net: A Scalable Architecture for Speech Pattern Classification",
         Interspeech 2011.

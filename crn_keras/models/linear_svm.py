@@ -77,8 +77,9 @@ class LinearSVM(SVMLayerwiseModel):
     Example:
 
     ```python
-    model = LinearSVM(num_classes=10, C=0.1)
-    model.fit(x, y)
+    svm = LinearSVM(num_classes=10, C=0.1)
+    svm.fit(x, y)
+    print(crn_keras.certify(svm, x).radius.min())
     ```
     """
 

@@ -30,6 +30,13 @@ class Predictor(keras.Model):
         offsets: What the scores of each class are raised by, to set the decision for a goal. They
             are in the classifier's last bias, and `probabilities` takes them off again.
         positive: The class that the goal is about, if there is one.
+
+    Example:
+
+    ```python
+    predictor = crn_keras.zoo.load_trained("mnist-radius-1.0")
+    print(predictor.class_names, predictor.radius_unit, predictor.classifier)
+    ```
     """
 
     def __init__(

@@ -55,7 +55,7 @@ class R2SVM(SVMLayerwiseModel):
     Example:
 
     ```python
-    history = R2SVM(num_classes=10, depth=10, beta=0.1, C=0.1).fit(x, y)
+    history = R2SVM(num_classes=10, depth=3, C=0.1, gain=2.0).fit(x, y)
     ```
 
     Reference:

@@ -59,9 +59,10 @@ class TableCRN(CRN):
     Example:
 
     ```python
-    model = TableCRN(2, categories=[3], tolerance={0: 2, 1: "5%", 2: "any"})
-    model.fit(x, y, epochs=30, batch_size=128)
-    crn_keras.headroom(model, x)
+    rows, growers = table.to_numpy("float32")[:, :-1], table.target.to_numpy()
+    crn = TableCRN(3, members=2, tolerance={0: 0.2, 12: "5%"})
+    crn.fit(rows, growers, epochs=5)
+    headroom = crn_keras.headroom(crn, rows)
     ```
     """
 

@@ -1,15 +1,13 @@
 """The papers' experiments, run again and set beside the published figures."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
+from crn_keras.plumbing.lazy import attributes_from
 from crn_keras.reproduce.experiments import EXPERIMENTS, Size
+
+if TYPE_CHECKING:
+    from crn_keras.reproduce.running import run
 
 __all__ = ["EXPERIMENTS", "Size", "run"]
 
-
-def run(*args: Any, **kwargs: Any) -> Any:
-    """Run an experiment; see `crn_keras.reproduce.running.run`."""
-    # Imported here, so that the experiments can be listed without loading Keras.
-    from crn_keras.reproduce import running
-
-    return running.run(*args, **kwargs)
+__getattr__ = attributes_from(__name__, {"run": "running"})

@@ -57,6 +57,12 @@ class Size(NamedTuple):
         shrink: Divide the widths of a CRN by this.
         epochs: Train a CRN for this many.
         bfloat16: Train networks, and run backbones, in mixed precision.
+
+    Example:
+
+    ```python
+    quick = Size(seeds=1, train_rows=5000, shrink=4)
+    ```
     """
 
     seeds: int = 3

@@ -45,6 +45,14 @@ def run(
         data: A folder with the data set. The default is tensorflow-datasets.
         size: What to reduce.
         only: Run only the rows whose labels contain one of these texts.
+
+    Example:
+
+    ```python
+    np.savez("mnist.npz", x_train=images, y_train=y, x_test=images, y_test=y)  # a stand-in
+    size = Size(seeds=1, shrink=8, epochs=1)
+    print(run("constraint-mnist", data=".", size=size, only=["our recipe"]))
+    ```
     """
     experiment, size, out = experiment_named(name), size or Size(), Path(out)
     for option, value in size._asdict().items():

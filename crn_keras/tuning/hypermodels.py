@@ -48,9 +48,11 @@ class CRNHyperModel(_HyperModel):
     Example:
 
     ```python
-    hypermodel = CRNHyperModel(10, certified_at=0.5)
-    tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, max_trials=20)
-    tuner.search(x, y, epochs=10, batch_size=256, validation_split=0.1)
+    import keras_tuner
+
+    hypermodel = CRNHyperModel(10, certified_at=2.0, hidden_units=(32,))
+    tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, max_trials=1)
+    tuner.search(x, y, epochs=2, validation_split=0.2)
     ```
     """
 
@@ -98,9 +100,11 @@ class R2SVMHyperModel(_HyperModel):
     Example:
 
     ```python
-    hypermodel = R2SVMHyperModel(10)
-    tuner = keras_tuner.BayesianOptimization(hypermodel, hypermodel.objective, max_trials=20)
-    tuner.search(x, y, validation_split=0.1)
+    import keras_tuner
+
+    hypermodel = R2SVMHyperModel(10, depth=2)
+    tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, max_trials=1)
+    tuner.search(x, y, validation_split=0.2)
     ```
     """
 

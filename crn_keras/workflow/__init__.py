@@ -3,25 +3,32 @@
 The command line and the estimators are thin fronts on these functions.
 """
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
+from crn_keras.plumbing.lazy import attributes_from
 from crn_keras.workflow.settings import Search, Settings
 
-# Loaded on first use, so that settings and data can be refused before Keras has loaded.
-_HOMES = {
-    "evaluate": "evaluation",
-    "fit_predictor": "training",
-    "open_run": "run_folder",
-    "predict": "evaluation",
-    "train": "training",
-    "tune": "training",
-}
+if TYPE_CHECKING:
+    from crn_keras.workflow.evaluation import evaluate, predict
+    from crn_keras.workflow.run_folder import open_run
+    from crn_keras.workflow.training import fit_predictor, train, tune
 
-__all__ = ["Search", "Settings", *_HOMES]
+__all__ = [
+    "Search",
+    "Settings",
+    "evaluate",
+    "fit_predictor",
+    "open_run",
+    "predict",
+    "train",
+    "tune",
+]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = attributes_from(
+    __name__,
+    {
+        **dict.fromkeys(("evaluate", "predict"), "evaluation"),
+        **dict.fromkeys(("fit_predictor", "train", "tune"), "training"),
+        "open_run": "run_folder",
+    },
+)

@@ -92,12 +92,26 @@ def predict(model: Predictor, x: Any, tolerance: Any = None) -> Predictions:
     """Return the class, its probability and its proofs for each row of raw inputs.
 
     The default `tolerance` is the model's own.
+
+    Example:
+
+    ```python
+    print(predict(open_run("mnist-radius-1.0").model, np.zeros((2, 28, 28))).radius)
+    ```
     """
     return predict_features(model, model.feature_batches(x), tolerance)
 
 
 def evaluate(model: Predictor, examples: Examples, tolerance: Any = None) -> dict[str, Any]:
-    """Return accuracy, calibration and what is proven, with intervals, on labelled raw inputs."""
+    """Return accuracy, calibration and what is proven, with intervals, on labelled raw inputs.
+
+    Example:
+
+    ```python
+    blank = crn_keras.data.Examples(np.zeros((3, 28, 28)), np.array(["0", "1", "2"], object))
+    print(evaluate(open_run("mnist-radius-1.0").model, blank)["accuracy"])
+    ```
+    """
     if box_of(model, tolerance) is None:
         return summarise(model, predict(model, examples.x), examples, None)
     features = model.encoder.stored_features(examples.x)

@@ -162,7 +162,14 @@ def read_layout(folder: Path) -> Layout:
 
 
 def open_run(folder: str | os.PathLike) -> Run:
-    """Load a run, or a trained model of the zoo by its name. Nothing is unpickled."""
+    """Load a run, or a trained model of the zoo by its name. Nothing is unpickled.
+
+    Example:
+
+    ```python
+    predictor, layout = open_run("mnist-radius-1.0")  # or a run's folder
+    ```
+    """
     if is_trained_preset(Path(folder)):
         return Run(zoo.load_trained(str(folder)), Layout())
     layout = read_layout(Path(folder))

@@ -46,6 +46,12 @@ class Settings:
         positive: A class for which the decision is set to reach `recall` or `precision`.
         recall: The share of that class to find.
         precision: The share of the rows given that class that are to be right.
+
+    Example:
+
+    ```python
+    settings = Settings(tolerance={"age": 2}, ignore=("id",), metric="f1")
+    ```
     """
 
     model: Any = None
@@ -141,6 +147,12 @@ class Search:
         folds: The number of folds. The default is up to 5 for small sets, and one split for large.
         certified_at: Maximise certified accuracy at this radius, and not clean accuracy.
         workers: The number of processes that run trials.
+
+    Example:
+
+    ```python
+    search = Search(trials=50, minutes=10, certified_at=0.5)
+    ```
     """
 
     trials: int | None = None

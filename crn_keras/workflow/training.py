@@ -63,6 +63,12 @@ def train(
 
     Returns:
         The content of `metrics.json`. Workers other than the chief write nothing, and return `{}`.
+
+    Example:
+
+    ```python
+    metrics = train("digits", "runs/digits", settings=Settings(model="linear-svm", C=0.1))
+    ```
     """
     settings, out, placement = settings or Settings(), Path(out), KerasPlacement(strategy)
     if search:
@@ -136,6 +142,13 @@ def tune(
         out: The run folder.
         search: The budget, the folds and the objective.
         **options: Other arguments of `train`.
+
+    Example:
+
+    ```python
+    settings = Settings(model="r2svm", depth=1)
+    metrics = tune("digits", "runs/tuned", search=Search(trials=1, folds=2), settings=settings)
+    ```
     """
     return train(source, out, search=search or Search(), **options)
 
@@ -143,7 +156,14 @@ def tune(
 def fit_predictor(
     examples: Examples, settings: Settings | None = None, *, verbose: bool = False
 ) -> Predictor:
-    """Learn preprocessing, a classifier and its calibration from all of `examples`."""
+    """Learn preprocessing, a classifier and its calibration from all of `examples`.
+
+    Example:
+
+    ```python
+    predictor = fit_predictor(crn_keras.data.load("digits").train, Settings(model="linear-svm"))
+    ```
+    """
     encodings, trainer = Encodings(examples, settings or Settings(), None), Trainer(verbose)
     return finish(shortlist(candidates(encodings), encodings, trainer), encodings, trainer).model
 

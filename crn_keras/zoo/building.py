@@ -19,7 +19,14 @@ _CLASSES = {
 
 
 def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -> keras.Model:
-    """Return a preset's untrained classifier. `row_shape` and `options` overrule its own."""
+    """Return a preset's untrained classifier. `row_shape` and `options` overrule its own.
+
+    Example:
+
+    ```python
+    untrained = make_model(PRESETS["cifar10-radius-0.14"], (64, 64, 3), num_classes=4)
+    ```
+    """
     options = {"num_classes": preset.num_classes, **preset.options, **options}
     seed = options.get("seed")
     if preset.coder and "features" not in options:
@@ -32,6 +39,14 @@ def make_model(preset: Preset, row_shape: tuple | None = None, **options: Any) -
 
 
 def make_coder(coder: dict[str, Any], seed: int | None) -> keras.Layer:
+    """Return the layer that a preset's `coder` describes, not yet adapted.
+
+    Example:
+
+    ```python
+    coder = make_coder(PRESETS["r2svm-cifar10-50"].coder, seed=0)
+    ```
+    """
     options = dict(coder)
     return getattr(crn_keras.layers, options.pop("kind"))(seed=seed, **options)
 
@@ -49,8 +64,7 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> kera
     Example:
 
     ```python
-    model = from_preset("mnist-radius-1.0")
-    certificate = crn_keras.certify(model, images / 255)
+    certificate = crn_keras.certify(from_preset("mnist-radius-1.0"), np.zeros((1, 28, 28)))
     ```
     """
     preset = preset_named(name)
@@ -70,7 +84,14 @@ def from_preset(name: str, *, load_weights: bool = True, **options: Any) -> kera
 
 
 def load_trained(name: str) -> keras.Model:
-    """Return a trained model as a run holds it: a `Predictor` for pixels from 0 to 255."""
+    """Return a trained model as a run holds it: a `Predictor` for pixels from 0 to 255.
+
+    Example:
+
+    ```python
+    certificate = crn_keras.certify(load_trained("mnist-radius-1.0"), np.zeros((1, 28, 28)))
+    ```
+    """
     from crn_keras.data.encoders import ArrayEncoder
 
     about = card(name)

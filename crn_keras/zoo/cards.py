@@ -10,12 +10,26 @@ TRAINED = Path(__file__).parent / "trained"
 
 
 def list_presets(*, trained: bool = False) -> list[str]:
-    """Return the names of all presets, or only of those that come with weights."""
+    """Return the names of all presets, or only of those that come with weights.
+
+    Example:
+
+    ```python
+    print(list_presets(trained=True))
+    ```
+    """
     return [name for name in PRESETS if not trained or (TRAINED / f"{name}.json").exists()]
 
 
 def card(name: str) -> dict[str, Any]:
-    """Return a trained model's data, command, and clean and certified accuracy."""
+    """Return a trained model's data, command, and clean and certified accuracy.
+
+    Example:
+
+    ```python
+    print(card("mnist-radius-1.0")["certified_accuracy"])
+    ```
+    """
     preset_named(name)
     if name not in list_presets(trained=True):
         raise ValueError(

@@ -18,6 +18,12 @@ class Preset(NamedTuple):
         body: The arguments of a CRN's `convolutional_body`, with the shape of the images that it
             was made for. Its `hidden_units` are among the options. Without it the body is dense.
         relevance_power: A dense CRN's columns are weighted by their relevance to this power.
+
+    Example:
+
+    ```python
+    shorter = PRESETS["mnist-radius-1.0"]._replace(fit={"epochs": 5, "batch_size": 256})
+    ```
     """
 
     description: str

@@ -59,6 +59,12 @@ def encoder_for(
         bonds: Those of the rows, for holding texts out.
         seed: Fixes a backbone's training.
         names: Those of an array's columns.
+
+    Example:
+
+    ```python
+    features = encoder_for(table).features(table)
+    ```
     """
     is_table = isinstance(x, pd.DataFrame | StreamedTable)
     arguments.unused("backbone", backbone, is_table, "a table")

@@ -118,6 +118,14 @@ def parquet_dataset(
         label: The column of class indices, as for `load`. Every other column is a feature: a
             number, or a list of numbers of one length.
         batch_size: The number of rows in a batch.
+
+    Example:
+
+    ```python
+    table.to_parquet("wine.parquet")
+    batches = parquet_dataset("wine.parquet", label="target")
+    crn_keras.models.LinearSVM(3).fit(batches)
+    ```
     """
     import tensorflow as tf
 
