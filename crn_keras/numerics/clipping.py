@@ -104,20 +104,32 @@ def _shrunk(tall: Tensor, values: Tensor, vectors: Tensor, ceiling: Tensor) -> T
     # directions that stay, but cancels badly where most of the matrix goes.
     return cond(
         gains[-1] > 0.5,
-        lambda: tall - tall @ ((vectors * (1.0 - gains)) @ transposed(vectors)),
-        lambda: tall @ ((vectors * gains) @ transposed(vectors)),
+        lambda: tall - tall @ _gram(transposed(vectors * _root(1.0 - gains))),
+        lambda: tall @ _gram(transposed(vectors * _root(gains))),
     )
 
 
-def _uses_lapack(gram: Tensor) -> bool:
+def _uses_lapack(tall: Tensor) -> bool:
     """On large matrices LAPACK's divide and conquer is three times faster than TensorFlow's."""
-    return gram.shape[0] > 640 and is_concrete(gram) and is_on_cpu(gram)
+    return tall.shape[1] > 640 and is_concrete(tall) and is_on_cpu(tall)
+
+
+def _root(values: Tensor) -> Tensor:
+    return abs(values) ** 0.5
+
+
+def _gram(tall: Tensor) -> Tensor:
+    if not _uses_lapack(tall):
+        # Operators, here and above, since on JAX and PyTorch most of `keras.ops` narrows float64.
+        return transposed(tall) @ tall
+    # NumPy sees that the product is symmetric, and computes only half.
+    rows = ops.convert_to_numpy(tall)
+    return ops.convert_to_tensor(rows.T @ rows)
 
 
 def _gram_spectrum(tall: Tensor) -> tuple[Tensor, Tensor]:
     """Return the eigenvalues of `tall' tall`, ascending, and its eigenvectors."""
-    # Operators, here and above, because on JAX and PyTorch most of `keras.ops` narrows float64.
-    gram = transposed(tall) @ tall
+    gram = _gram(tall)
     if not _uses_lapack(gram):
         return wide_linalg().eigh(gram)
     values, vectors = scipy.linalg.eigh(
