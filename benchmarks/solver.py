@@ -105,6 +105,22 @@ def large(folder):
     print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.1f}")
 
 
+def correlated(folder):
+    """Dense features that share a few causes, or have a falling spectrum."""
+    random, problems = np.random.default_rng(0), []
+    for classes, name, strengths, values in [
+        (10, "20 causes", np.where(np.arange(400) < 20, 1, 0.03), (0.001, 0.1)),
+        (2, "20 causes", np.where(np.arange(400) < 20, 1, 0.03), (0.001, 0.1)),
+        (10, "spectrum 1/k", 3 / np.arange(1, 401), (0.001,)),
+    ]:
+        causes = random.standard_normal((20_000, 400)) * strengths
+        scores = causes @ random.standard_normal((400, classes))
+        y = (scores + random.standard_normal(scores.shape)).argmax(axis=1)
+        x = np.float32(causes @ random.standard_normal((400, 400)) / 4)
+        problems.append((f"20,000 x 400, {name}, {classes} classes", (x, y), values))
+    compare(problems)
+
+
 def small(folder):
     wide = np.random.default_rng(0).random((250, 12_800), np.float32), np.arange(250) % 10
     x, y = datasets.make_blobs(6000, 64, centers=300, cluster_std=12, random_state=0)
@@ -125,4 +141,4 @@ def small(folder):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, large, small)
+    run_parts(__doc__, large, correlated, small)

@@ -103,27 +103,26 @@ class Machines:
         inside = np.clip(shifted, 0, self._width)
         return gain * inside, gain * (inside == shifted)
 
-    def _direction(self, curvature: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        x = self.design.products
-        if self.design.matrix.size > _WORTH_A_COPY:
-            x, curvature = x.on_margin(curvature)
-        return self._steps.solve(x, curvature, gradient, self.ids)
-
     def aim(self, scores: np.ndarray) -> None:
         """Move to the squared hinge's optimum if the margin held the same rows as in `scores`.
 
-        Finding those rows takes most of a solve's steps.
+        Finding those rows takes most of a solve's steps. A rough move would do harm, so machines
+        for which the exact one is costly stay where they are.
         """
         x = self.design.products
         curvature = (self.signs * scores < 1) * (2 * self.costs)
         pull = x.pull(curvature * self.slack * self.signs)
-        step = self._direction(curvature, self.coordinates * self.design.penalty - pull)
+        step, _ = self._steps.exact_steps(
+            x, curvature, self.coordinates * self.design.penalty - pull
+        )
         self.coordinates = self.coordinates + step
         self.slack -= self.signs * x.scores(step)
 
     def step(self) -> None:
-        curvature = self._curvature
-        direction = self._direction(curvature, self._gradient)
+        x, curvature = self.design.products, self._curvature
+        if self.design.matrix.size > _WORTH_A_COPY:
+            x, curvature = x.on_margin(curvature)
+        direction = self._steps.solve(x, curvature, self._gradient, self.ids)
         if self.hinge:
             # A machine with no row on the margin has no curvature in its intercept.
             flat = self._total(np.count_nonzero(curvature, axis=1)) == 0

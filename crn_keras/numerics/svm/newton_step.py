@@ -20,6 +20,8 @@ _MOST_FACTOR_BYTES = 2**29
 _MOST_STEPS = 50
 # An exact step is worth this many of the conjugate gradients, with the factors that they need.
 _STEPS_WORTH_AN_EXACT_ONE = 32
+# Below this width a step of all machines together is quicker than Python's calls for each.
+_WIDE = 512
 # Up to this many operations, forming every Hessian is quicker than Python's calls around it.
 _TINY = 1e6
 # A product with few columns is bound by memory: it takes as long as one with this many.
@@ -50,26 +52,35 @@ class NewtonSteps:
         size = x.total(x.x.size)
         if len(machines) * size * x.width <= _TINY and x.dtype == np.float64:
             return self._solve_directly(x, curvature, gradient)
-        direction, left = np.empty_like(gradient), np.ones(len(machines), bool)
-        worth = _STEPS_WORTH_AN_EXACT_ONE * _step_cost(size, len(machines)) / len(machines)
-        counts = np.count_nonzero(curvature, axis=1)
-        are_few = (counts > 0) & (counts < x.width) & (counts**2.0 * (x.width + counts) < worth)
-        places = np.flatnonzero(are_few).tolist() if x.placement.workers == 1 else []
-
-        def exact_step(place: int) -> np.ndarray | None:
-            rows = np.flatnonzero(curvature[place])
-            block = x.x[rows]
-            return step_through_rows(block, curvature[place, rows], self.penalty, gradient[place])
-
-        for place, step in zip(places, map_on_cores(exact_step, places), strict=True):
-            if step is not None:
-                direction[place], left[place] = step, False
+        direction, left = self.exact_steps(x, curvature, gradient)
         if left.all():
             return self._iterate(x, curvature, gradient, machines)
         if left.any():
             x, curvature = x.on_margin(curvature[left])
             direction[left] = self._iterate(x, curvature, gradient[left], machines[left])
         return direction
+
+    def exact_steps(
+        self, x: Products, curvature: np.ndarray, gradient: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the directions of the machines with few rows on the margin, and which are left."""
+        direction, left = np.zeros_like(gradient), np.ones(len(gradient), bool)
+        if x.width < _WIDE or x.placement.workers > 1:
+            return direction, left
+        worth = _STEPS_WORTH_AN_EXACT_ONE * _step_cost(x.x.size, len(left)) / len(left)
+        counts = np.count_nonzero(curvature, axis=1)
+        are_few = (counts > 0) & (counts < x.width) & (counts**2.0 * (x.width + counts) < worth)
+        places = np.flatnonzero(are_few).tolist()
+
+        def step_of(place: int) -> np.ndarray | None:
+            rows = np.flatnonzero(curvature[place])
+            block = x.x[rows]
+            return step_through_rows(block, curvature[place, rows], self.penalty, gradient[place])
+
+        for place, step in zip(places, map_on_cores(step_of, places), strict=True):
+            if step is not None:
+                direction[place], left[place] = step, False
+        return direction, left
 
     def _iterate(
         self, x: Products, curvature: np.ndarray, gradient: np.ndarray, machines: np.ndarray

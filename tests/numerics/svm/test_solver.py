@@ -39,7 +39,6 @@ PROBLEMS = {
     "binary": (X, Y % 2),
     "tall, in float32": blobs(6000, 40, 5, spread=0.4),
     "wide": blobs(40, 900, 4, spread=0.2),
-    "few rows on the margin, in float32": blobs(1500, 120, 3, spread=0.6),
     "wide with repeated rows": tuple(np.repeat(part, 2, axis=0) for part in blobs(12, 50, 3)),
     "many classes": blobs(900, 12, 150, spread=2),
     "separable": blobs(200, 5, 3, spread=20),
@@ -181,12 +180,24 @@ def test_a_step_through_few_rows_solves_newtons_system(seed):
     assert step_through_rows(rows, curvature, 1e-20 * penalty, gradient) is None
 
 
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("columns", [1.0, np.geomspace(1e-3, 1e4, 120)], ids=["even", "uneven"])
+def test_exact_steps_reach_the_same_objective(loss, columns, monkeypatch):
+    x, y = blobs(1200, 120, 3, spread=0.6)
+    expected, calls = solve_svm(x * columns, y, 3, loss=loss).objective, []
+    monkeypatch.setattr(newton_step, "_WIDE", 0)
+    spy = lambda *given: calls.append(1) or step_through_rows(*given)  # noqa: E731
+    monkeypatch.setattr(newton_step, "step_through_rows", spy)
+    assert solve_svm(x * columns, y, 3, loss=loss).objective == pytest.approx(expected, rel=2e-3)
+    assert calls
+
+
 def test_similar_scores_shorten_a_solve_and_wrong_ones_change_nothing():
-    x, y = blobs(1500, 120, 3, spread=0.6)
-    cold = solve_svm(x, y, 3)
+    x, y = blobs(900, 520, 3, spread=0.3)
+    cold = solve_svm(x, y, 3, C=0.01)
     scores = x @ cold.weights + cold.intercepts
     hints = (scores, -scores, np.full_like(scores, np.nan))
-    guided, *misled = (solve_svm(x, y, 3, similar_scores=hint) for hint in hints)
-    assert guided.iterations <= 2 < cold.iterations / 2
+    guided, *misled = (solve_svm(x, y, 3, C=0.01, similar_scores=hint) for hint in hints)
+    assert guided.iterations <= 1 and cold.iterations >= 4
     for found in (guided, *misled):
         assert found.objective == pytest.approx(cold.objective, rel=2e-3)
