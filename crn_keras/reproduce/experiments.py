@@ -12,7 +12,7 @@ class Row(NamedTuple):
         label: Its name in the table.
         preset: Its preset. For an RBF SVM, the one whose features it takes.
         published: The published figure in percent, if there is one.
-        changes: Options that overrule the preset's, among them its `backbone` and `epochs`.
+        changes: Options that overrule the preset's, or its `backbone`, `coder` and `epochs`.
         is_rbf: Whether it is scikit-learn's kernel SVM.
         radius: The radius at which its certified accuracy is measured.
         tuned: Which of `learning_rate` and `C` to choose on held-out training rows.
@@ -104,16 +104,23 @@ def _our_crn(backbone: str) -> Row:
 _FIRST_LAYER = {"depth": 1}
 
 
-def _r2svm_classifiers(data: str, *published: float, suffix: str = "", free: bool = False) -> list:
-    """With `free`, settings that the presets fix are chosen on held-out rows."""
+def _r2svm_classifiers(data: str, *published: float, suffix: str = "") -> list[Row]:
     linear, rbf, r2svm, dcn = published
-    changes = {"C": None, "depth": None} if free else {}
-    small_dcn = {"gain": None, "hidden_units": 1024}
     return [
-        Row(f"Linear SVM{suffix}", f"r2svm-{data}", linear, changes | _FIRST_LAYER),
+        Row(f"Linear SVM{suffix}", f"r2svm-{data}", linear, _FIRST_LAYER),
         Row(f"RBF SVM{suffix}", f"linear-svm-{data}", rbf, is_rbf=True),
-        Row(f"R2SVM{suffix}", f"r2svm-{data}", r2svm, changes),
-        Row(f"DCN{suffix}", f"dcn-{data}", dcn, changes | small_dcn if free else {}),
+        Row(f"R2SVM{suffix}", f"r2svm-{data}", r2svm),
+        Row(f"DCN{suffix}", f"dcn-{data}", dcn),
+    ]
+
+
+def _from_few_images(codes: int, *published: float) -> list[Row]:
+    """So few rows leave time to choose every setting on held-out ones."""
+    rows = _r2svm_classifiers(f"cifar10-{codes}", *published, suffix=f", {codes:,} codes")
+    small_dcn = {"depth": None, "gain": None, "hidden_units": 1024}
+    return [
+        row._replace(changes={"coder": {"square_root": True}, "C": None} | own)
+        for row, own in zip(rows, (_FIRST_LAYER, {}, {}, small_dcn), strict=True)
     ]
 
 
@@ -219,10 +226,8 @@ EXPERIMENTS = {
         "cifar10",
         _ACCURACY,
         [
-            *_r2svm_classifiers("cifar10-50", 41.3, 42.2, 42.8, 40.7, suffix=", 50 codes"),
-            *_r2svm_classifiers(
-                "cifar10-1600", 44.1, 41.6, 45.1, 42.7, suffix=", 1,600 codes", free=True
-            ),
+            *_from_few_images(50, 41.3, 42.2, 42.8, 40.7),
+            *_from_few_images(1600, 44.1, 41.6, 45.1, 42.7),
         ],
         rows_a_class=25,
     ),

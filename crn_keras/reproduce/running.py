@@ -154,11 +154,12 @@ def _preset_of(row: Row, size: Size) -> zoo.Preset:
     preset = zoo.PRESETS[row.preset]
     options, fit = {**preset.options, **row.changes}, dict(preset.fit)
     backbone = options.pop("backbone", preset.backbone)
+    coder = preset.coder and preset.coder | options.pop("coder", {})
     if preset.model == "crn":
         options["hidden_units"] = tuple(max(2, n // size.shrink) for n in options["hidden_units"])
         fit["epochs"] = size.epochs or options.get("epochs", fit["epochs"])
         options.pop("epochs", None)
-    return preset._replace(options=options, fit=fit, backbone=backbone)
+    return preset._replace(options=options, fit=fit, backbone=backbone, coder=coder)
 
 
 def _rows_for(experiment: Experiment, features: Features, seed: int) -> Features:

@@ -100,7 +100,7 @@ _CRN_PAPER = {
 
 
 def _patches(codes: int, **options: float) -> dict[str, Any]:
-    return {"kind": "PatchCoder", "num_codes": codes, "square_root": True, **options}
+    return {"kind": "PatchCoder", "num_codes": codes, **options}
 
 
 def _frames(codes: int) -> dict[str, Any]:
@@ -113,11 +113,22 @@ _SPEECH = {"C": 0.002, "depth": 5}
 _WIDE_DCN = {"hidden_units": 4096, "depth": 4, "C": 0.02, "gain": 0.5}
 # Clean strokes need larger patches than photographs do, and hardly any whitening.
 _DIGIT_PATCHES = _patches(
-    400, patch_size=10, grid=3, contrast_epsilon=3000.0, zca_epsilon=5.0, threshold=0.75
+    400,
+    patch_size=10,
+    grid=3,
+    contrast_epsilon=3000.0,
+    zca_epsilon=5.0,
+    threshold=0.75,
+    square_root=True,
 )
 _R2SVM_DATA: dict[str, tuple[str, int, dict, dict]] = {
     "cifar10-50": ("CIFAR-10 with 50 codes", 10, _patches(50), {}),
-    "cifar10-1600": ("CIFAR-10 with 1,600 codes", 10, _patches(1600), {"C": 0.001}),
+    "cifar10-1600": (
+        "CIFAR-10 with 1,600 codes",
+        10,
+        _patches(1600, square_root=True),
+        {"C": 0.001},
+    ),
     "mnist": ("MNIST, on our choice of patch codes", 10, _DIGIT_PATCHES, {"C": 0.002}),
     "timit-2000": ("speech frames with 2,000 codes", 183, _frames(2000), _SPEECH),
     "timit-8000": ("speech frames with 8,000 codes", 183, _frames(8000), _SPEECH),
