@@ -15,8 +15,6 @@ from crn_keras.stacking.selection import MOST_DEPTH, Plan
 
 _NARROW = 256
 _LARGEST_SHIFT = 2.0
-# A standardised row's squared length is its width, and the best C falls with that.
-_C_TIMES_WIDTH = 20
 
 
 @serializable
@@ -104,7 +102,7 @@ class R2SVM(SVMLayerwiseModel):
             widened = int(np.clip(rows // 4, _NARROW, 4 * _NARROW)) if narrow else 0
         plan = {
             "depth": self.depth or MOST_DEPTH,
-            "C": self.C or (1.0 if widened else min(0.1, _C_TIMES_WIDTH / width)),
+            "C": self.C or (1.0 if widened else min(0.1, _usual_C(rows, width))),
             "width": widened,
             "gain": self.gain or 2.0,
         }
@@ -123,3 +121,8 @@ class R2SVM(SVMLayerwiseModel):
         shift = _LARGEST_SHIFT if self.recipe == "default" else None
         mixer = partial(RecursiveProjection, self.beta, mixing=self.mixing, largest_shift=shift)
         return front, [None, *(mixer(seed=seed, dtype="float32") for seed in seeds[1:])]
+
+
+def _usual_C(rows: int, width: int) -> float:
+    """Return about the best C on standardised patch codes, from 250 rows to 42,000."""
+    return float(f"{(rows / 600) ** 0.7 / width:.2g}")

@@ -84,10 +84,11 @@ class Selection:
             crosses_flats = name == "C" and factor < 1
             for _ in range(_MOST_MOVES):
                 moved = {**moved, name: float(f"{moved[name] * factor:.6g}")}
-                lead = -self._probe(plan) + self._probe(moved)
-                if lead > _WORTHWHILE:
+                best = self._probe(plan)
+                lead, noise = self._probe(moved) - best, max(_WORTHWHILE, self._luck(best) / 4)
+                if lead > noise:
                     plan = moved
-                elif not crosses_flats or lead < -self._luck(self._probe(plan)) / 4:
+                elif not crosses_flats or lead < -noise:
                     break
             if plan is not start:
                 break
@@ -97,7 +98,9 @@ class Selection:
         key = tuple(plan.values())
         if key not in self._probed:
             kept = [*map(dict, self.starts)], dict(self.guides)
-            score = max(self._curve({**plan, "depth": min(plan["depth"], _PROBE_DEPTH)}))
+            first, *deeper = self._curve({**plan, "depth": min(plan["depth"], _PROBE_DEPTH)})
+            # As in `_best_depth`, or a setting could suit only layers that are then left out.
+            score = max([first, *(each - self._luck(each) for each in deeper)])
             if self._probed and score <= max(self._probed.values()) + _WORTHWHILE:
                 self.starts, self.guides = kept
             self._probed[key] = score
