@@ -117,10 +117,10 @@ def _r2svm_classifiers(data: str, *published: float, suffix: str = "") -> list[R
 def _from_few_images(codes: int, *published: float) -> list[Row]:
     """So few rows leave time to choose every setting on held-out ones."""
     rows = _r2svm_classifiers(f"cifar10-{codes}", *published, suffix=f", {codes:,} codes")
-    small_dcn = {"depth": None, "gain": None, "hidden_units": 1024}
+    own: list[dict] = [_FIRST_LAYER, {}, {}, {"depth": None, "gain": None, "hidden_units": 1024}]
     return [
-        row._replace(changes={"coder": {"square_root": True}, "C": None} | own)
-        for row, own in zip(rows, (_FIRST_LAYER, {}, {}, small_dcn), strict=True)
+        row._replace(changes={"coder": {"square_root": True}, "C": None} | changes)
+        for row, changes in zip(rows, own, strict=True)
     ]
 
 

@@ -8,7 +8,7 @@ the shift carries the last multipliers.
 
 import numpy as np
 
-from crn_keras.numerics.blocks import row_blocks
+from crn_keras.numerics.blocks import RowStore, blocks_of, row_blocks
 from crn_keras.numerics.svm.design import Design
 from crn_keras.numerics.svm.newton_step import NewtonSteps, ratio, row_dots
 
@@ -103,14 +103,20 @@ class Machines:
         inside = np.clip(shifted, 0, self._width)
         return gain * inside, gain * (inside == shifted)
 
-    def aim(self, scores: np.ndarray) -> None:
+    def aim(self, scores: RowStore, columns: np.ndarray) -> None:
         """Move to the squared hinge's optimum if the margin held the same rows as in `scores`.
 
         Finding those rows takes most of a solve's steps. A rough move would do harm, so machines
         for which the exact one is costly stay where they are.
+
+        Args:
+            scores: Those of another classifier, with one column a class.
+            columns: The column of each machine.
         """
-        x = self.design.products
-        curvature = (self.signs * scores < 1) * (2 * self.costs)
+        if self.hinge or not self._steps.may_be_exact:
+            return
+        x, own = self.design.products, np.vstack([part[:, columns] for part in blocks_of(scores)])
+        curvature = (self.signs * own.T < 1) * (2 * self.costs)
         pull = x.pull(curvature * self.slack * self.signs)
         step, _ = self._steps.exact_steps(
             x, curvature, self.coordinates * self.design.penalty - pull

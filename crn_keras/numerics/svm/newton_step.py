@@ -41,6 +41,7 @@ class NewtonSteps:
 
     def __init__(self, design: Design) -> None:
         self.design, self.penalty = design, design.penalty
+        self.may_be_exact = len(self.penalty) >= _WIDE and design.placement.workers == 1
         self._factors: dict[int, np.ndarray] = {}
         self._spent = 0.0
         self._random = np.random.default_rng(0)
@@ -65,7 +66,7 @@ class NewtonSteps:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the directions of the machines with few rows on the margin, and which are left."""
         direction, left = np.zeros_like(gradient), np.ones(len(gradient), bool)
-        if x.width < _WIDE or x.placement.workers > 1:
+        if not self.may_be_exact:
             return direction, left
         worth = _STEPS_WORTH_AN_EXACT_ONE * _step_cost(x.x.size, len(left)) / len(left)
         counts = np.count_nonzero(curvature, axis=1)

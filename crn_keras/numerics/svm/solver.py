@@ -95,8 +95,8 @@ def solve_svm(
     for places in np.array_split(two_sided, groups) if groups > 1 else [two_sided] * groups:
         signs = _signs(labels, classes[places])
         machines = Machines(design, signs, costs, coordinates[places], hinge)
-        if similar_scores is not None and not hinge:
-            machines.aim(similar_scores[:][:, classes[places]].T)
+        if similar_scores is not None:
+            machines.aim(similar_scores, classes[places])
         for iteration in range(max_iterations + 1):
             objective, gap = machines.measure()
             going = gap > tolerance * objective
