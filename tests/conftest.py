@@ -50,6 +50,7 @@ UNOPTIMISED |= {
 
 # test_backends.py covers the same ground more briefly.
 SLOW_ELSEWHERE = {"attack", "bodies", "callbacks", "certificates", "crn", "losses", "metrics"}
+SLOW_ELSEWHERE |= {"presets", "table_crn"}
 
 
 def pytest_itemcollected(item):
