@@ -152,6 +152,7 @@ def test_the_solver_gives_the_same_answer_on_a_device():
     assert found.objective == pytest.approx(expected.objective, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_files_move_to_another_backend(tmp_path, trained_crn, monkeypatch):
     x, y = spirals(300)
     images = np.random.default_rng(0).random((60, 8, 8), np.float32)

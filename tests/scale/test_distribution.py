@@ -76,6 +76,7 @@ def test_two_devices_train_as_one_does(alone, tmp_path):
 
 
 @needs_namespace
+@pytest.mark.slow
 def test_two_workers_train_as_one_does(alone, tmp_path):
     run_two_workers(tmp_path, [SCRIPT, "workers", "found.npz"])
     assert_as_alone([np.load(tmp_path / index / "found.npz") for index in "01"], alone)

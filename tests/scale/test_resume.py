@@ -18,6 +18,7 @@ from crn_keras.plumbing import files
 X, Y = blobs(31_000, 6, spread=1.0)
 
 
+@pytest.mark.slow
 def test_a_killed_command_goes_on_to_the_same_model(tmp_path, capsys):
     np.savez(source := tmp_path / "d.npz", x_train=X, y_train=Y, x_test=X[:99], y_test=Y[:99])
     options = ["--epochs=8", "--hidden-units=16", "--radius=0.5"]

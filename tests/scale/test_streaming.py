@@ -191,6 +191,7 @@ def test_shards_with_other_columns_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "model"), [("shards", "crn"), ("csv", "linear-svm"), ("npz", "linear-svm")]
 )
+@pytest.mark.slow
 def test_a_run_streams_large_data_by_itself(kind, model, tmp_path, monkeypatch):
     table = pd.DataFrame(X[:, :12]).rename(columns="c{}".format)
     table = table.assign(shade=np.where(X[:, 12] > 0, "red", None), label=Y).iloc[BY_CLASS]

@@ -50,6 +50,7 @@ def shortlisted(x, y):
     return auditions.shortlist(candidates(encodings), encodings, Trainer())
 
 
+@pytest.mark.slow
 def test_files_of_slanted_strokes_get_an_unmirrored_convolution_and_true_radii(tmp_path):
     x, y = strokes(SLANTED, 600)
     for number, (pixels, label) in enumerate(zip(x, y, strict=True)):
