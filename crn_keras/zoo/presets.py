@@ -123,12 +123,7 @@ _DIGIT_PATCHES = _patches(
 )
 _R2SVM_DATA: dict[str, tuple[str, int, dict, dict]] = {
     "cifar10-50": ("CIFAR-10 with 50 codes", 10, _patches(50), {}),
-    "cifar10-1600": (
-        "CIFAR-10 with 1,600 codes",
-        10,
-        _patches(1600, square_root=True),
-        {"C": 0.001},
-    ),
+    "cifar10-1600": ("CIFAR-10 with 1,600 codes", 10, _patches(1600), {"C": 0.002}),
     "mnist": ("MNIST, on our choice of patch codes", 10, _DIGIT_PATCHES, {"C": 0.002}),
     "timit-2000": ("speech frames with 2,000 codes", 183, _frames(2000), _SPEECH),
     "timit-8000": ("speech frames with 8,000 codes", 183, _frames(8000), _SPEECH),
